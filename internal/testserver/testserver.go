@@ -1,0 +1,89 @@
+// Package testserver starts real servers on loopback for tests and benchmarks.
+package testserver
+
+import (
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// Find returns the path of a program. If it is absent the test is skipped, or
+// failed where SPILLWAY_REQUIRE_SERVERS is set, as it is in CI.
+func Find(t testing.TB, program string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil && os.Getenv("SPILLWAY_REQUIRE_SERVERS") != "" {
+		t.Fatalf("%s is required, and is not on PATH", program)
+	}
+	if err != nil {
+		t.Skipf("%s is not on PATH", program)
+	}
+	return path
+}
+
+// FreeAddr returns a loopback address that nothing listens on.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+// Process is a running server.
+type Process struct {
+	*os.Process
+	exited chan struct{}
+}
+
+// Start runs a program until the test ends, and waits for it to listen on addr.
+func Start(t testing.TB, addr, program string, args ...string) *Process {
+	t.Helper()
+	cmd := exec.Command(Find(t, program), args...)
+	cmd.Dir = t.TempDir()
+	log, err := os.Create(filepath.Join(cmd.Dir, "output.log"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	p := &Process{Process: cmd.Process, exited: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // A killed server exits with an error.
+		close(p.exited)
+	}()
+	t.Cleanup(p.Stop)
+	if !p.listens(addr) {
+		output, _ := os.ReadFile(log.Name())
+		t.Fatalf("%s did not listen on %s:\n%s", program, addr, output)
+	}
+	return p
+}
+
+func (p *Process) listens(addr string) bool {
+	for end := time.Now().Add(time.Minute); time.Now().Before(end); {
+		if conn, err := net.Dial("tcp", addr); err == nil {
+			return conn.Close() == nil
+		}
+		select {
+		case <-p.exited:
+			return false
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return false
+}
+
+// Stop kills the server, as a crash would, and waits for it to go.
+func (p *Process) Stop() {
+	_ = p.Kill() // It may be gone already.
+	<-p.exited
+}

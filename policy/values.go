@@ -1,0 +1,127 @@
+package policy
+
+import "time"
+
+// Toggle is On, Off, or zero to inherit.
+type Toggle int8
+
+// On sets a Toggle. The constant Off clears one.
+const On Toggle = 1
+
+// Ratio is a share: 0.3 is 30%.
+type Ratio float64
+
+// Rate is a count per period, such as 100/s.
+type Rate struct {
+	Count float64
+	Per   time.Duration
+}
+
+// PerSecond returns the rate as a count per second.
+func (r Rate) PerSecond() float64 { return r.Count / r.Per.Seconds() }
+
+// Delay is a fixed time or a percentile of measured latency. Set one field.
+type Delay struct {
+	Fixed time.Duration
+	// Percentile is 0.95 for p95.
+	Percentile Ratio
+}
+
+// Priority orders calls under overload: the lowest is refused first.
+type Priority int8
+
+// The priorities. The zero Priority inherits.
+const (
+	Low Priority = iota + 1
+	Normal
+	High
+	Critical
+)
+
+// Mode says whether a rule's refusals take effect.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	// Shadow reports what would be refused, and lets it through.
+	Shadow Mode = "shadow"
+)
+
+// Algorithm is how a limit counts.
+type Algorithm string
+
+// The algorithms.
+const (
+	// TokenBucket allows a burst, then the rate.
+	TokenBucket Algorithm = "token_bucket"
+	// LeakyBucket spaces calls evenly, queueing each for up to MaxWait.
+	LeakyBucket Algorithm = "leaky_bucket"
+	// SlidingWindow allows the count in any stretch of one period.
+	SlidingWindow Algorithm = "sliding_window"
+	// FixedWindow allows the count in each period of the clock.
+	FixedWindow Algorithm = "fixed_window"
+)
+
+// Scope says who shares a limit.
+type Scope string
+
+// The scopes.
+const (
+	// Local gives each instance the whole rate.
+	Local Scope = "local"
+	// ClusterWide shares the rate among all instances, through the Store.
+	ClusterWide Scope = "cluster"
+)
+
+// StoreFailure says what a cluster limit does while its store is away.
+type StoreFailure string
+
+// The choices.
+const (
+	// ShareRate gives each instance an equal share of the rate.
+	ShareRate StoreFailure = "share"
+	AllowAll  StoreFailure = "allow"
+	RefuseAll StoreFailure = "refuse"
+)
+
+// Force pins a breaker.
+type Force string
+
+// The pins. ForceOff cancels an inherited one.
+const (
+	ForceOpen   Force = "open"
+	ForceClosed Force = "closed"
+	ForceOff    Force = "off"
+)
+
+// Key names what calls are told apart by: one of the constants, or
+// "header:NAME", "path:NAME" or "key:NAME" (see WithKey).
+type Key string
+
+// The keys that take no name. PerIP and PerCaller are inbound only.
+const (
+	PerMethod Key = "method"
+	PerRule   Key = "rule"
+	PerIP     Key = "ip"
+	PerCaller Key = "caller"
+)
+
+// Direction tells calls that a service answers from calls that it makes.
+type Direction string
+
+// The directions.
+const (
+	Inbound  Direction = "inbound"
+	Outbound Direction = "outbound"
+)
+
+// Protocol is how a call travels.
+type Protocol string
+
+// The protocols, named as the keys that match them.
+const (
+	HTTP Protocol = "http"
+	GRPC Protocol = "grpc"
+	Func Protocol = "func"
+)
