@@ -1,0 +1,85 @@
+// Spillway checks policies, measures limits, rehearses outages and drives the
+// config centre. Run `spillway --help` for its commands.
+//
+// It exits with status 0 when all is well, 1 when it has findings, and 2 on
+// bad usage or an input that it cannot read.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// commands has a field for each command. Its type lives in a file of the same
+// name, and has a method Run(context.Context, *console) error.
+type commands struct {
+	// Policy files.
+
+	// Measuring and rehearsing.
+
+	// The config centre.
+
+	// Queued writes.
+}
+
+// errFindings ends a command with status 1. Returned bare it prints nothing,
+// for a command that has already reported; wrapped, its message is printed.
+var errFindings = errors.New("findings")
+
+// The exit statuses.
+const (
+	exitFine     = 0
+	exitFindings = 1
+	exitUsage    = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// The first signal lets the command tidy up; a second one kills it.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// run is the whole program: it returns the exit status for args.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	helped := false
+	parser := kong.Must(&commands{},
+		kong.Name("spillway"),
+		kong.Description("Check policies, measure limits and rehearse outages.\n\n"+
+			"Exit status: 0 fine, 1 findings, 2 bad usage or an unreadable input."),
+		kong.Writers(stdout, stderr),
+		kong.Exit(func(int) { helped = true }),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.Bind(&console{out: stdout, err: stderr}),
+	)
+	command, err := parser.Parse(args)
+	if helped {
+		return exitFine
+	}
+	if err != nil {
+		fmt.Fprintf(stderr, "spillway: %v\nRun `spillway --help` for usage.\n", err)
+		return exitUsage
+	}
+	return exitStatus(command.Run(), stderr)
+}
+
+func exitStatus(err error, stderr io.Writer) int {
+	if err == nil {
+		return exitFine
+	}
+	if err.Error() != errFindings.Error() {
+		fmt.Fprintf(stderr, "spillway: %v\n", err)
+	}
+	if errors.Is(err, errFindings) {
+		return exitFindings
+	}
+	return exitUsage
+}
