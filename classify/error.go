@@ -1,0 +1,74 @@
+package classify
+
+import (
+	"context"
+	"crypto/tls"
+	"database/sql"
+	"errors"
+	"io/fs"
+	"net"
+	"reflect"
+)
+
+// Error classifies the error of a round trip or of a function. An error that
+// it knows nothing about is a failure worth retrying. sql.ErrNoRows and
+// fs.ErrNotExist are the caller's 404, and a gRPC status means what its code does.
+func Error(err error) Result {
+	if err == nil {
+		return Result{Status: NoStatus}
+	}
+	if m, ok := errors.AsType[*marked](err); ok {
+		return Result{Class: m.class, Status: NoStatus}
+	}
+	if code, ok := grpcCode(err); ok {
+		return Answer(code, Signals{})
+	}
+	r := Result{Class: Failure, Status: NoStatus}
+	op, _ := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(err, context.Canceled):
+		r.Class = Cancelled
+	case op != nil && (op.Op == "dial" || op.Op == "proxyconnect"):
+		r.Retry, r.Unsent = true, true
+	case errors.Is(err, context.DeadlineExceeded):
+		r.Class = Timeout
+	case errors.Is(err, sql.ErrNoRows), errors.Is(err, fs.ErrNotExist):
+		r.Class = ClientError
+	default:
+		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+		// crypto/tls names a peer's alert, such as "bad certificate", so.
+		r.Retry = !badCertificate && (op == nil || op.Op != "remote error")
+	}
+	return r
+}
+
+// grpcCode reads a status error by reflection, because naming its type would
+// link gRPC and protobuf into programs that use neither.
+func grpcCode(err error) (Status, bool) {
+	for ; err != nil; err = errors.Unwrap(err) {
+		get := reflect.ValueOf(err).MethodByName("GRPCStatus")
+		if !get.IsValid() || get.Type().NumIn() != 0 || get.Type().NumOut() != 1 {
+			continue
+		}
+		if code := get.Call(nil)[0].MethodByName("Code"); code.IsValid() {
+			return Status(code.Call(nil)[0].Uint()), true
+		}
+	}
+	return NoStatus, false
+}
+
+// As makes err count as class, and never be retried. Use it for your own
+// errors: As(ClientError, err) for "no such product". It returns nil for nil.
+func As(class Class, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &marked{err, class}
+}
+
+type marked struct {
+	error
+	class Class
+}
+
+func (m *marked) Unwrap() error { return m.error }

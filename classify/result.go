@@ -1,0 +1,89 @@
+// Package classify says what the result of a call means, and whether a call
+// may be sent twice. It answers two separate questions of each result: does it
+// count against the dependency, and is it worth retrying?
+package classify
+
+import (
+	"net/http"
+	"time"
+)
+
+// Class says how a result counts.
+type Class uint8
+
+// The classes. A breaker counts Success and ClientError as healthy answers,
+// Failure and Timeout as failures, and the others not at all.
+const (
+	Success Class = iota
+	// ClientError is a 4xx or its like: the dependency works, the call was wrong.
+	ClientError
+	Failure
+	Timeout
+	// Cancelled means that the caller gave up.
+	Cancelled
+	// Ignored is an answer that says nothing about health, such as a 429.
+	Ignored
+)
+
+// Result is what one attempt came to.
+type Result struct {
+	Class Class
+	// Retry says that another attempt may do better. Only idempotent calls get one.
+	Retry bool
+	// Unsent says that the call provably never left this process.
+	Unsent bool
+	Status Status
+	Signals
+}
+
+// Signals are what a peer said beside its status.
+type Signals struct {
+	// Reason is set if the peer's own Spillway rejected the call.
+	Reason string
+	// Wait is the least time before a retry, if HasWait is set.
+	Wait    time.Duration
+	HasWait bool
+	// Stop means "don't retry me".
+	Stop bool
+}
+
+// Answer classifies an HTTP status or a gRPC code.
+func Answer(status Status, signals Signals) Result {
+	r := Result{Status: status, Signals: signals}
+	switch {
+	case status == OK || status >= 100 && status < 400:
+		r.Signals = Signals{}
+	case signals.Reason != "":
+		r.Class, r.Retry = Ignored, signals.HasWait
+	case status == ResourceExhausted:
+		// Bare, it may mean an oversized reply to work that was done.
+		r.Class, r.Retry = Ignored, signals.HasWait
+	default:
+		r.Class, r.Retry = errorStatus(status)
+	}
+	return r
+}
+
+func errorStatus(status Status) (class Class, retry bool) {
+	switch status {
+	case http.StatusRequestTimeout:
+		return ClientError, true
+	case http.StatusTooManyRequests:
+		return Ignored, true
+	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported, Unimplemented:
+		return Ignored, false
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, Unavailable:
+		return Failure, true
+	case DeadlineExceeded:
+		return Timeout, false
+	case Canceled:
+		return Cancelled, false
+	case InvalidArgument, NotFound, AlreadyExists, PermissionDenied, Unauthenticated,
+		FailedPrecondition, OutOfRange, Aborted:
+		return ClientError, false
+	}
+	if status >= 400 && status < 500 {
+		return ClientError, false
+	}
+	return Failure, false
+}

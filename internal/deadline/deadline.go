@@ -1,0 +1,78 @@
+// Package deadline holds the arithmetic of deadlines, and a timeout that
+// covers only the wait for an answer to begin.
+package deadline
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+const (
+	// Least is the time under which a call is not worth beginning.
+	Least = time.Millisecond
+	// Default is how long a call with no deadline waits for an answer.
+	Default = 30 * time.Second
+)
+
+// Share returns what a downstream call gets of the time left. The reserve lets
+// its caller answer, or fall back, before its own deadline.
+func Share(left time.Duration) time.Duration {
+	return left - min(max(left/10, time.Millisecond), 250*time.Millisecond)
+}
+
+// Fair reports whether a call that timed out after being allowed so long says
+// something about its dependency, whose usual latency may be unknown (zero).
+func Fair(allowed, usual time.Duration) bool {
+	if usual == 0 {
+		return allowed >= 250*time.Millisecond
+	}
+	return allowed >= max(4*usual, 10*time.Millisecond)
+}
+
+// Watchdog is a context that times out unless it is stopped first. It bounds
+// the wait for headers or a first message, and then spares the body or stream.
+type Watchdog struct {
+	context.Context
+	cancel context.CancelCauseFunc
+	timer  *time.Timer
+	limit  time.Duration
+	shown  time.Time
+}
+
+// Watch starts a Watchdog. Its Deadline is shown, or the parent's if that is zero.
+func Watch(parent context.Context, limit time.Duration, shown time.Time) *Watchdog {
+	w := &Watchdog{limit: limit, shown: shown}
+	w.Context, w.cancel = context.WithCancelCause(parent)
+	w.timer = time.AfterFunc(limit, func() { w.cancel(context.DeadlineExceeded) })
+	return w
+}
+
+// Deadline implements context.Context.
+func (w *Watchdog) Deadline() (time.Time, bool) {
+	if w.shown.IsZero() {
+		return w.Context.Deadline()
+	}
+	return w.shown, true
+}
+
+// Err implements context.Context.
+func (w *Watchdog) Err() error {
+	err := w.Context.Err()
+	if err != nil && errors.Is(context.Cause(w.Context), context.DeadlineExceeded) {
+		return context.DeadlineExceeded
+	}
+	return err
+}
+
+// Stop stops the clock.
+func (w *Watchdog) Stop() { w.timer.Stop() }
+
+// Restart starts the clock afresh.
+func (w *Watchdog) Restart() { w.timer.Reset(w.limit) }
+
+// Cancel ends the context.
+func (w *Watchdog) Cancel() {
+	w.timer.Stop()
+	w.cancel(nil)
+}

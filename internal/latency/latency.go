@@ -1,0 +1,98 @@
+// Package latency tracks how long one method's calls take. Times are durations
+// since an origin of the caller's choosing.
+package latency
+
+import (
+	"math"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// Buckets are an eighth of a doubling wide, from a microsecond to minutes.
+	perDoubling = 8
+	buckets     = 26 * perDoubling
+	unitBits    = 10
+
+	refresh = 100 * time.Millisecond
+	memory  = 3 * time.Second
+	// minWeight keeps a quiet method's samples from fading to nothing.
+	minWeight = 100
+)
+
+// Tracker is a histogram that favours recent calls. Its zero value is ready,
+// and recording takes no lock.
+type Tracker struct {
+	fresh [buckets]atomic.Uint32
+	usual atomic.Int64
+
+	mu      sync.Mutex
+	recent  *[buckets]float32
+	weight  float32
+	updated time.Duration
+}
+
+// Add counts one call. Only healthy ones shape Usual.
+func (t *Tracker) Add(took time.Duration, healthy bool) {
+	t.fresh[bucket(took)].Add(1)
+	if !healthy {
+		return
+	}
+	// Racing updates lose a sample, which an average can spare. Changes too
+	// small to matter are not written, to keep the cache line shared.
+	usual := time.Duration(t.usual.Load())
+	if usual == 0 {
+		t.usual.Store(int64(max(took, 1)))
+	} else if step := (took - usual) / 16; step.Abs() > 10*time.Microsecond {
+		t.usual.Store(int64(usual + step))
+	}
+}
+
+// Usual returns the moving average of healthy calls, or 0 before the first.
+func (t *Tracker) Usual() time.Duration { return time.Duration(t.usual.Load()) }
+
+// Quantile returns the time within which share q of recent calls ended, at
+// most an eighth too high, and how many calls that rests on.
+func (t *Tracker) Quantile(q float64, now time.Duration) (took time.Duration, samples int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.recent == nil {
+		t.recent = new([buckets]float32)
+	}
+	if now-t.updated >= refresh || t.weight < minWeight {
+		t.absorb(now)
+	}
+	rest := t.weight * float32(1-q)
+	for i := buckets - 1; i >= 0; i-- {
+		if rest -= t.recent[i]; rest < 0 {
+			return upperBound(i), int(t.weight)
+		}
+	}
+	return 0, 0
+}
+
+func (t *Tracker) absorb(now time.Duration) {
+	keep := float32(math.Exp(-float64(now-t.updated) / float64(memory)))
+	keep = min(max(keep, minWeight/max(t.weight, 1)), 1)
+	t.updated, t.weight = now, 0
+	for i := range t.fresh {
+		t.recent[i] *= keep
+		if t.fresh[i].Load() != 0 {
+			t.recent[i] += float32(t.fresh[i].Swap(0))
+		}
+		t.weight += t.recent[i]
+	}
+}
+
+func bucket(took time.Duration) int {
+	n := uint64(max(took, 0)) >> unitBits
+	shift := max(bits.Len64(n)-4, 0)
+	return min(shift*perDoubling+int(n>>shift), buckets-1)
+}
+
+func upperBound(i int) time.Duration {
+	shift := max(i/perDoubling-1, 0)
+	return time.Duration(i-shift*perDoubling+1) << shift << unitBits
+}

@@ -1,0 +1,72 @@
+// Package retry decides how long to wait before another attempt, and whether a
+// target can afford one. Times are durations since an origin of the caller's
+// choosing.
+package retry
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// MaxWait is the longest pushback worth waiting for.
+const MaxWait = 10 * time.Second
+
+// Backoff returns a random wait before the nth retry, counting from 1, of up
+// to base doubled each time and never over ceiling.
+func Backoff(base, ceiling time.Duration, n int) time.Duration {
+	bound := time.Duration(min(math.Ldexp(float64(base), n-1), float64(min(ceiling, MaxWait))))
+	if bound <= 0 {
+		return 0
+	}
+	return rand.N(bound)
+}
+
+const (
+	// memory is how long what a call earned can be spent. It is short, so that
+	// a healthy hour does not pay for a storm.
+	memory = 2 * time.Second
+	// A quiet client has floorSize retries in hand, and regains one a second.
+	floorSize = 10
+	unit      = 1 << 20
+)
+
+// Budget bounds the retries to one target. Its zero value is ready.
+type Budget struct {
+	earned atomic.Int64
+
+	mu        sync.Mutex
+	last      time.Duration
+	balance   float64
+	floorUsed float64
+}
+
+// Earn credits one call with ratio of a retry.
+func (b *Budget) Earn(ratio float64) { b.earned.Add(int64(ratio * unit)) }
+
+// Spend takes one retry, or reports that there is none.
+func (b *Budget) Spend(now time.Duration) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	elapsed := max(now-b.last, 0)
+	b.last += elapsed
+	// Earnings are not timed, which keeps Earn cheap: they are taken to have
+	// come evenly since the last Spend.
+	earned := float64(b.earned.Swap(0)) / unit
+	if elapsed > memory {
+		earned *= float64(memory) / float64(elapsed)
+	}
+	b.balance = b.balance*math.Exp(-float64(elapsed)/float64(memory)) + earned
+	b.floorUsed = max(b.floorUsed-elapsed.Seconds(), 0)
+	switch {
+	case b.balance >= 1:
+		b.balance--
+	case b.floorUsed <= floorSize-1:
+		b.floorUsed++
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,93 @@
+// Package snapshot copies a value, so that a stored answer and the one that a
+// caller goes on to change stay apart.
+package snapshot
+
+import "reflect"
+
+// maxDepth stops at cycles.
+const maxDepth = 100
+
+// Of returns a copy of v and roughly its size in bytes, or false if it is over
+// limit. All that exported fields reach is copied. What only unexported ones
+// reach is counted but shared, being its own type's to guard.
+func Of[T any](v T, limit int) (clone T, size int, ok bool) {
+	root := reflect.ValueOf(&v).Elem()
+	w := walker{left: limit - int(root.Type().Size())}
+	w.visit(root, 0)
+	return v, limit - w.left, w.left >= 0
+}
+
+type walker struct{ left int }
+
+// visit counts what v refers to and, if v can be set, points it at a copy.
+func (w *walker) visit(v reflect.Value, depth int) {
+	if depth++; depth > maxDepth {
+		w.left = -1
+	}
+	if w.left < 0 {
+		return
+	}
+	switch v.Kind() {
+	case reflect.String:
+		w.left -= v.Len()
+	case reflect.Struct:
+		for i := range v.NumField() {
+			w.visit(v.Field(i), depth)
+		}
+	case reflect.Array:
+		w.visitElements(v, depth)
+	case reflect.Slice:
+		if w.left -= v.Len() * int(v.Type().Elem().Size()); w.left >= 0 && v.CanSet() && !v.IsNil() {
+			v.Set(reflect.AppendSlice(reflect.MakeSlice(v.Type(), 0, v.Len()), v))
+		}
+		w.visitElements(v, depth)
+	case reflect.Map:
+		w.visitMap(v, depth)
+	case reflect.Pointer, reflect.Interface:
+		// Hidden pointers lead to shared things, such as a time zone.
+		if v.IsNil() || !v.CanSet() {
+			return
+		}
+		if inner := w.copyOf(v.Elem(), depth); v.Kind() == reflect.Pointer {
+			v.Set(inner.Addr())
+		} else {
+			v.Set(inner)
+		}
+	}
+}
+
+func (w *walker) copyOf(v reflect.Value, depth int) reflect.Value {
+	w.left -= int(v.Type().Size())
+	if v.CanInterface() {
+		clone := reflect.New(v.Type()).Elem()
+		clone.Set(v)
+		v = clone
+	}
+	w.visit(v, depth)
+	return v
+}
+
+func (w *walker) visitElements(v reflect.Value, depth int) {
+	if v.Type().Elem().Kind() <= reflect.Complex128 {
+		return // numbers refer to nothing
+	}
+	for i := 0; i < v.Len() && w.left >= 0; i++ {
+		w.visit(v.Index(i), depth)
+	}
+}
+
+func (w *walker) visitMap(v reflect.Value, depth int) {
+	if v.IsNil() {
+		return
+	}
+	clone := reflect.MakeMap(v.Type())
+	for entry := v.MapRange(); w.left >= 0 && entry.Next(); {
+		w.copyOf(entry.Key(), depth)
+		if value := w.copyOf(entry.Value(), depth); v.CanSet() {
+			clone.SetMapIndex(entry.Key(), value)
+		}
+	}
+	if v.CanSet() {
+		v.Set(clone)
+	}
+}
