@@ -1,0 +1,98 @@
+package shed
+
+import (
+	"runtime/metrics"
+	"sync/atomic"
+	"time"
+)
+
+// A meter counts calls without a lock. Its counts only grow.
+type meter struct {
+	stripes  [16]stripe
+	assigned atomic.Uint32
+
+	latencies [buckets]atomic.Uint32
+	failed    atomic.Int64
+	prompt    atomic.Int64
+	usual     atomic.Int64
+	yields    atomic.Int64
+	waited    atomic.Int64
+}
+
+// A stripe has a cache line to itself, so that routes do not slow each other.
+type stripe struct {
+	_              [48]byte
+	started, ended atomic.Int64
+}
+
+// A reading is the meter at one tick.
+type reading struct {
+	started, inFlight int64
+	// latencies holds the late calls. Of those, failed counts the ones not
+	// served, and usual sums what their classes usually take.
+	latencies histogram
+	failed    int64
+	usual     time.Duration
+	// prompt counts the calls that were on time though their class is delayed.
+	prompt int64
+	// yields counts the calls that yielded, and waited sums how long it took.
+	yields int64
+	waited time.Duration
+	// runnable is the goroutines waiting for a processor, or 0 if they are few.
+	runnable int
+}
+
+func (m *meter) stripe(c *Class) *stripe {
+	i := c.stripe.Load()
+	if i == 0 {
+		i = m.assigned.Add(1)
+		c.stripe.Store(i)
+	}
+	return &m.stripes[i%uint32(len(m.stripes))]
+}
+
+func (m *meter) late(latency, usual time.Duration, served bool) {
+	m.latencies[bucketOf(latency)].Add(1)
+	m.usual.Add(int64(usual))
+	if !served {
+		m.failed.Add(1)
+	}
+}
+
+func (m *meter) yielded(waited time.Duration) {
+	m.yields.Add(1)
+	m.waited.Add(int64(waited))
+}
+
+func (m *meter) read() reading {
+	r := reading{
+		failed: m.failed.Load(),
+		usual:  time.Duration(m.usual.Load()),
+		prompt: m.prompt.Load(),
+		yields: m.yields.Load(),
+		waited: time.Duration(m.waited.Load()),
+	}
+	for i := range m.stripes {
+		ended := m.stripes[i].ended.Load()
+		started := m.stripes[i].started.Load()
+		r.started += started
+		r.inFlight += started - ended
+	}
+	for i := range m.latencies {
+		r.latencies[i] = m.latencies[i].Load()
+	}
+	return r
+}
+
+// newRunQueue reads the scheduler's own queue, which fills whether the CPU is
+// short through load, a container's quota or a neighbour. It reads no cgroup file.
+func newRunQueue() func() (waiting, procs int) {
+	samples := []metrics.Sample{
+		{Name: "/sched/goroutines/runnable:goroutines"},
+		{Name: "/sched/gomaxprocs:threads"},
+	}
+	return func() (waiting, procs int) {
+		metrics.Read(samples)
+		return int(samples[0].Value.Uint64()), int(samples[1].Value.Uint64())
+	}
+}
