@@ -11,7 +11,8 @@ import (
 // inherited or take its default. A policy file writes it as `off`.
 const Off = -1
 
-// Config is a whole policy. The zero Config means the defaults.
+// Config is a whole policy. The zero Config means the defaults. One that was
+// parsed also remembers its text, so that errors can name a line.
 type Config struct {
 	// Version is the file format. It is 1, or 0 for the same.
 	Version int `yaml:"version"`
@@ -33,6 +34,9 @@ type Config struct {
 	Outbound Section `yaml:"outbound"`
 	// Overrides scale limits for a time.
 	Overrides []Override `yaml:"overrides"`
+
+	// origin is the text that the policy was parsed from, if any.
+	origin *policyText
 }
 
 // Trust lists the networks whose headers are believed.
@@ -55,7 +59,7 @@ type Cluster struct {
 // Section holds the rules for one direction.
 type Section struct {
 	// Limits apply over all calls, on top of each rule's own.
-	Limits []Limit `yaml:"limits"`
+	Limits []Limit `yaml:"limits" policy:"off"`
 	// Defaults is what every rule inherits, key by key, and what governs a
 	// call that matches no rule. It has no name and matches nothing itself.
 	Defaults Rule `yaml:"defaults"`
@@ -74,21 +78,22 @@ type Rule struct {
 	// GRPC holds pkg.Service/Method or pkg.Service/*.
 	GRPC []string `yaml:"grpc"`
 	// Func holds names given to Do, or prefix.*. Outbound only.
-	Func []string `yaml:"func"`
+	Func []string `yaml:"func" policy:"outbound"`
 
 	// Service names the policy that `spillway check` follows this call into.
 	// Outbound only.
-	Service string `yaml:"service"`
+	Service string `yaml:"service" policy:"outbound"`
 	// Calls names the outbound rules that this one uses, for `spillway check`.
 	// Nil means all of them. Inbound only.
-	Calls []string `yaml:"calls"`
+	Calls []string `yaml:"calls" policy:"inbound"`
 
 	// Exempt lets calls through untouched.
 	Exempt Toggle `yaml:"exempt"`
 	// Mode defaults to Enforce.
 	Mode Mode `yaml:"mode"`
-	// Switch names an entry of Config.Switches that must be on.
-	Switch string `yaml:"switch"`
+	// Switch names an entry of Config.Switches that must be on. The name "off"
+	// cancels an inherited one.
+	Switch string `yaml:"switch" policy:"off"`
 	// Priority orders calls under overload. Default: Normal when inbound, and
 	// that of the call being served when outbound.
 	Priority Priority `yaml:"priority"`
@@ -97,15 +102,15 @@ type Rule struct {
 	Reads Toggle `yaml:"reads"`
 	// Timeout caps a whole call, with its retries and its body or stream.
 	// Default: none when inbound, and 30s to get an answer when outbound.
-	Timeout time.Duration `yaml:"timeout"`
+	Timeout time.Duration `yaml:"timeout" policy:"off"`
 	// Cost is the tokens that one call takes from each limit. Default: 1.
 	Cost int `yaml:"cost"`
 	// Limits replace the inherited ones as a whole. Nil inherits them; an
 	// empty list means none.
-	Limits []Limit `yaml:"limits"`
+	Limits []Limit `yaml:"limits" policy:"off"`
 	// MessageRate paces each gRPC stream: the messages that a server receives,
 	// or that a client sends. A Count of Off cancels an inherited one.
-	MessageRate Rate `yaml:"message_rate"`
+	MessageRate Rate `yaml:"message_rate" policy:"off"`
 	// Bulkhead caps the calls in flight. Default: off.
 	Bulkhead *Bulkhead `yaml:"bulkhead"`
 	// Results overrides what statuses mean.
@@ -115,33 +120,33 @@ type Rule struct {
 	Fallback *Fallback `yaml:"fallback"`
 
 	// Shed lets the adaptive shedder refuse calls. Inbound only. Default: On.
-	Shed Toggle `yaml:"shed"`
+	Shed Toggle `yaml:"shed" policy:"inbound"`
 
 	// The rest are outbound only.
 
 	// Propagate sends the call's priority and Config.Service to the peer.
-	Propagate Toggle `yaml:"propagate"`
+	Propagate Toggle `yaml:"propagate" policy:"outbound"`
 	// Idempotent says whether a call may be sent twice. Default: what its HTTP
 	// method, Idempotency-Key header or gRPC idempotency_level says.
-	Idempotent Toggle `yaml:"idempotent"`
+	Idempotent Toggle `yaml:"idempotent" policy:"outbound"`
 	// AttemptTimeout caps the wait for one attempt's reply, response headers
 	// or first message. Default: off.
-	AttemptTimeout time.Duration `yaml:"attempt_timeout"`
+	AttemptTimeout time.Duration `yaml:"attempt_timeout" policy:"outbound,off"`
 	// Throttle drops calls locally while the peer is overloaded. Default: On.
-	Throttle Toggle `yaml:"throttle"`
+	Throttle Toggle `yaml:"throttle" policy:"outbound"`
 	// Collapse merges identical reads in flight into one call.
-	Collapse Toggle `yaml:"collapse"`
+	Collapse Toggle `yaml:"collapse" policy:"outbound"`
 	// SharedAnswers promises that credentials added below Spillway do not
 	// change the answer, so that it may be stored or collapsed all the same.
-	SharedAnswers Toggle `yaml:"shared_answers"`
+	SharedAnswers Toggle `yaml:"shared_answers" policy:"outbound"`
 	// Retry is on by default.
-	Retry *Retry `yaml:"retry"`
+	Retry *Retry `yaml:"retry" policy:"outbound"`
 	// Hedge is off by default.
-	Hedge *Hedge `yaml:"hedge"`
+	Hedge *Hedge `yaml:"hedge" policy:"outbound"`
 	// Breaker is on by default.
-	Breaker *Breaker `yaml:"breaker"`
+	Breaker *Breaker `yaml:"breaker" policy:"outbound"`
 	// Fault is off by default.
-	Fault *Fault `yaml:"fault"`
+	Fault *Fault `yaml:"fault" policy:"outbound"`
 }
 
 // Limit is one rate limit.
@@ -155,15 +160,15 @@ type Limit struct {
 	Algorithm Algorithm `yaml:"algorithm"`
 	// Per lists what a call is keyed by; each key has the rate to itself.
 	// Default: PerMethod in a rule, and nothing in a Section.
-	Per []Key `yaml:"per"`
+	Per []Key `yaml:"per" policy:"filled"`
 	// Scope defaults to Local.
 	Scope Scope `yaml:"scope"`
 	// MaxWait is how long a call may queue for a local bucket. Default: 0 for
 	// TokenBucket; for LeakyBucket 100ms, or two tokens' time if that is longer.
-	MaxWait time.Duration `yaml:"max_wait"`
+	MaxWait time.Duration `yaml:"max_wait" policy:"zero"`
 	// WarmUp starts the rate at a third and raises it over this time, at first
 	// use and after an idle spell as long. Local limits only.
-	WarmUp time.Duration `yaml:"warm_up"`
+	WarmUp time.Duration `yaml:"warm_up" policy:"zero"`
 	// Tier is the key whose value picks an entry of Tiers.
 	Tier Key `yaml:"tier"`
 	// Tiers gives listed values of Tier their own rate.
@@ -185,8 +190,9 @@ type Bulkhead struct {
 	// Max is the most calls in flight. One rule of a pool must give it, and
 	// those that do must agree.
 	Max int `yaml:"max"`
-	// Pool shares one bulkhead among the rules of a section that name it.
-	Pool string `yaml:"pool"`
+	// Pool shares one bulkhead among the rules of a section that name it. The
+	// name "off" cancels an inherited one.
+	Pool string `yaml:"pool" policy:"off"`
 }
 
 // Results overrides the table of package classify for the listed statuses.
@@ -199,9 +205,9 @@ type Results struct {
 	// Ignore lists statuses that do not count either way.
 	Ignore []classify.Status `yaml:"ignore"`
 	// Retry lists statuses that an idempotent call is retried on.
-	Retry []classify.Status `yaml:"retry"`
+	Retry []classify.Status `yaml:"retry" policy:"outbound"`
 	// NoRetry lists statuses that are never retried.
-	NoRetry []classify.Status `yaml:"no_retry"`
+	NoRetry []classify.Status `yaml:"no_retry" policy:"outbound"`
 }
 
 // Retry repeats idempotent calls.
@@ -212,12 +218,12 @@ type Retry struct {
 	Attempts int `yaml:"attempts"`
 	// Backoff bounds the first wait, which is random and doubles each time.
 	// Default: 25ms. Off does not wait.
-	Backoff time.Duration `yaml:"backoff"`
+	Backoff time.Duration `yaml:"backoff" policy:"zero"`
 	// MaxBackoff bounds every such wait. Default: 1s, or Backoff if longer.
 	MaxBackoff time.Duration `yaml:"max_backoff"`
 	// Budget is the retries and hedges allowed, as a share of the calls to a
 	// target. Default: 10%. Off lifts the bound.
-	Budget Ratio `yaml:"budget"`
+	Budget Ratio `yaml:"budget" policy:"off"`
 	// Unsent also retries a call that is not idempotent, if it provably never
 	// left, as when the connection was refused.
 	Unsent Toggle `yaml:"unsent"`
@@ -242,15 +248,15 @@ type Breaker struct {
 	// Default: 20.
 	MinCalls int `yaml:"min_calls"`
 	// FailureRatio defaults to 50%.
-	FailureRatio Ratio `yaml:"failure_ratio"`
+	FailureRatio Ratio `yaml:"failure_ratio" policy:"off"`
 	// FailureCount is failures in the window, whatever the ratio. Default: off.
-	FailureCount int `yaml:"failure_count"`
+	FailureCount int `yaml:"failure_count" policy:"off"`
 	// ConsecutiveFailures defaults to 10.
-	ConsecutiveFailures int `yaml:"consecutive_failures"`
+	ConsecutiveFailures int `yaml:"consecutive_failures" policy:"off"`
 	// SlowCall is the latency from which a call is slow. Default: off.
-	SlowCall time.Duration `yaml:"slow_call"`
+	SlowCall time.Duration `yaml:"slow_call" policy:"off"`
 	// SlowRatio defaults to 50%.
-	SlowRatio Ratio `yaml:"slow_ratio"`
+	SlowRatio Ratio `yaml:"slow_ratio" policy:"off"`
 	// OpenFor is the first open time; it doubles on each relapse. Default: 10s.
 	OpenFor time.Duration `yaml:"open_for"`
 	// MaxOpenFor defaults to 60s, or OpenFor if longer.
@@ -258,9 +264,9 @@ type Breaker struct {
 	// Probes is the calls that must succeed before traffic returns. Default: 2.
 	Probes int `yaml:"probes"`
 	// RampUp is the time over which traffic returns. Default: half of OpenFor.
-	RampUp time.Duration `yaml:"ramp_up"`
+	RampUp time.Duration `yaml:"ramp_up" policy:"zero"`
 	// Force pins the state.
-	Force Force `yaml:"force"`
+	Force Force `yaml:"force" policy:"off"`
 }
 
 // Fallback answers a rejection, a timeout or a failure. A write is queued; a
@@ -269,11 +275,11 @@ type Fallback struct {
 	// Off cancels an inherited fallback.
 	Off bool `yaml:"-"`
 	// Stale is the age up to which the last good answer is served.
-	Stale time.Duration `yaml:"stale"`
+	Stale time.Duration `yaml:"stale" policy:"outbound,off"`
 	// Static is a fixed answer.
 	Static *Static `yaml:"static"`
 	// Queue stores an idempotent write for a worker to replay.
-	Queue *Queue `yaml:"queue"`
+	Queue *Queue `yaml:"queue" policy:"outbound"`
 }
 
 // Static is a fixed answer.
@@ -311,7 +317,7 @@ type Fault struct {
 	// Off cancels an inherited fault.
 	Off bool `yaml:"-"`
 	// Delay holds a call back before it is sent or failed.
-	Delay time.Duration `yaml:"delay"`
+	Delay time.Duration `yaml:"delay" policy:"zero"`
 	// Status answers with this error status in place of the dependency.
 	Status classify.Status `yaml:"status"`
 	// Drop fails the call as a reset connection does.
@@ -332,7 +338,7 @@ type Override struct {
 	Until time.Time `yaml:"until"`
 	// Rules names the rules whose limits are scaled. Default: every limit,
 	// those of the sections included.
-	Rules []string `yaml:"rules"`
+	Rules []string `yaml:"rules" policy:"filled"`
 	// ScaleLimits multiplies rates and bursts: 1.5, or 150%, adds half.
-	ScaleLimits Ratio `yaml:"scale_limits"`
+	ScaleLimits Ratio `yaml:"scale_limits" policy:"factor"`
 }

@@ -1,0 +1,233 @@
+package match
+
+import (
+	"encoding/hex"
+	"strings"
+)
+
+// maxHost is the longest DNS name, with a final dot and a port.
+const maxHost = 253 + len(".:65535")
+
+// verbs holds a tree of paths for each verb. The key "" is any verb.
+type verbs map[string]*node
+
+// node is a place in a tree of paths, reached by the segments so far.
+type node struct {
+	literals map[string]*node
+	wildcard *node
+	tail     *Pattern // matches whatever segments follow
+	end      *Pattern // matches if none follows
+}
+
+// AddHTTP adds a pattern in the syntax of ParseHTTP. A clash is a *ClashError.
+func (t *Table) AddHTTP(pattern string, rule int) error {
+	p, err := ParseHTTP(pattern)
+	if err != nil {
+		return err
+	}
+	p.Rule = rule
+	trees := t.anyHost
+	if p.Host != "" {
+		trees = t.hosts[p.Host]
+	}
+	if other := trees.clash(p); other != nil {
+		return &ClashError{Text: pattern, Other: other, Same: p.covers(other)}
+	}
+	if trees == nil {
+		trees = verbs{}
+		if p.Host == "" {
+			t.anyHost = trees
+		} else {
+			put(&t.hosts, p.Host, trees)
+		}
+	}
+	if trees[p.Verb] == nil {
+		trees[p.Verb] = &node{}
+	}
+	trees[p.Verb].insert(p)
+	return nil
+}
+
+func (n *node) insert(p *Pattern) {
+	for _, s := range p.segments {
+		switch s.kind {
+		case tail:
+			n.tail = p
+			return
+		case wildcard:
+			if n.wildcard == nil {
+				n.wildcard = &node{}
+			}
+			n = n.wildcard
+		case literal:
+			if n.literals[s.text] == nil {
+				put(&n.literals, s.text, &node{})
+			}
+			n = n.literals[s.text]
+		}
+	}
+	n.end = p
+}
+
+// clash returns the earliest pattern that shares a request with p and is
+// neither wider nor narrower.
+func (v verbs) clash(p *Pattern) (earliest *Pattern) {
+	judge := func(q *Pattern) {
+		if q == nil || p.covers(q) != q.covers(p) {
+			return
+		}
+		if earliest == nil || q.Rule < earliest.Rule || q.Rule == earliest.Rule && q.Text < earliest.Text {
+			earliest = q
+		}
+	}
+	for verb, tree := range v {
+		if verbCovers(verb, p.Verb) || verbCovers(p.Verb, verb) {
+			tree.overlaps(p.segments, judge)
+		}
+	}
+	return earliest
+}
+
+// overlaps visits each pattern below n that shares a path with segments.
+func (n *node) overlaps(segments []segment, visit func(*Pattern)) {
+	if n == nil {
+		return
+	}
+	if len(segments) == 0 {
+		visit(n.end)
+		return
+	}
+	visit(n.tail)
+	switch s, rest := segments[0], segments[1:]; s.kind {
+	case literal:
+		n.literals[s.text].overlaps(rest, visit)
+		if s.text != "" {
+			n.wildcard.overlaps(rest, visit)
+		}
+	case wildcard:
+		for text, child := range n.literals {
+			if text != "" {
+				child.overlaps(rest, visit)
+			}
+		}
+		n.wildcard.overlaps(rest, visit)
+	case tail:
+		for _, child := range n.literals {
+			child.each(visit)
+		}
+		n.wildcard.each(visit)
+	}
+}
+
+func (n *node) each(visit func(*Pattern)) {
+	if n != nil {
+		visit(n.end)
+		n.overlaps([]segment{{kind: tail}}, visit)
+	}
+}
+
+// HTTP returns the pattern that http.ServeMux would pick for the cleaned path,
+// or nil. A pattern for the host and port comes first, then one for the host
+// on any port, then one for any host. It allocates only for a path that needs
+// cleaning, or for an escaped segment of over 256 bytes.
+func (t *Table) HTTP(verb, host, escapedPath string) *Pattern {
+	if t.hosts == nil && t.anyHost == nil {
+		return nil
+	}
+	path := clean(escapedPath)[1:]
+	if t.hosts != nil && len(host) <= maxHost {
+		var space [maxHost]byte
+		folded, name := foldHost(space[:0], host)
+		if name < len(folded) {
+			if p := t.hosts[string(folded)].find(verb, path); p != nil {
+				return p
+			}
+		}
+		if p := t.hosts[string(folded[:name])].find(verb, path); p != nil {
+			return p
+		}
+	}
+	return t.anyHost.find(verb, path)
+}
+
+// foldHost appends host in lower case, less the final dot of its name. It
+// also returns the length of that name, which is where the port begins.
+func foldHost(to []byte, host string) (folded []byte, name int) {
+	port := ""
+	if i := strings.LastIndexByte(host, ':'); i >= 0 && !strings.HasSuffix(host, "]") {
+		host, port = host[:i], host[i:]
+	}
+	for _, c := range []byte(strings.TrimSuffix(host, ".")) {
+		if 'A' <= c && c <= 'Z' {
+			c += 'a' - 'A'
+		}
+		to = append(to, c)
+	}
+	return append(to, port...), len(to)
+}
+
+func (v verbs) find(verb, path string) *Pattern {
+	if v == nil {
+		return nil
+	}
+	if verb == "" { // as in a client's http.Request
+		verb = "GET"
+	}
+	p := v[verb].find(path)
+	if p == nil && verb == "HEAD" {
+		p = v["GET"].find(path)
+	}
+	if p == nil {
+		p = v[""].find(path)
+	}
+	return p
+}
+
+// find tries the narrowest branch first. As clashes are refused, the first
+// match is the most specific. The path has no leading slash.
+func (n *node) find(path string) *Pattern {
+	if n == nil {
+		return nil
+	}
+	first, rest, more := path, "", false
+	if i := strings.IndexByte(path, '/'); i >= 0 {
+		first, rest, more = path[:i], path[i+1:], true
+	}
+	if p := n.literal(first).follow(rest, more); p != nil {
+		return p
+	}
+	if first != "" {
+		if p := n.wildcard.follow(rest, more); p != nil {
+			return p
+		}
+	}
+	return n.tail
+}
+
+func (n *node) follow(rest string, more bool) *Pattern {
+	if n != nil && !more {
+		return n.end
+	}
+	return n.find(rest)
+}
+
+func (n *node) literal(escaped string) *node {
+	if n.literals == nil || strings.IndexByte(escaped, '%') < 0 {
+		return n.literals[escaped]
+	}
+	var space [256]byte
+	plain := space[:0]
+	for i := 0; i < len(escaped); i++ {
+		if escaped[i] != '%' {
+			plain = append(plain, escaped[i])
+			continue
+		}
+		var c [1]byte
+		if read, _ := hex.Decode(c[:], []byte(escaped[i+1:min(i+3, len(escaped))])); read == 0 {
+			return n.literals[escaped]
+		}
+		plain = append(plain, c[0])
+		i += 2
+	}
+	return n.literals[string(plain)]
+}

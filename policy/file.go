@@ -1,0 +1,130 @@
+package policy
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+const (
+	// fileSettle is how long new content must stand before it is delivered. An
+	// editor that saves in place shows a part of the file first, and a part can
+	// be a valid policy.
+	fileSettle = 150 * time.Millisecond
+	// filePoll bounds the delay where no event comes: on a network file system,
+	// or when a link or a directory further up the path is replaced.
+	filePoll = 500 * time.Millisecond
+	// fileGather is how long events gather before one read answers them all,
+	// since the directory may also hold a busy log.
+	fileGather = 25 * time.Millisecond
+)
+
+// fileSource is the path of a policy file.
+type fileSource string
+
+// fileReading is what a file held at one moment.
+type fileReading struct {
+	data []byte
+	err  error
+}
+
+func (r fileReading) equal(other fileReading) bool {
+	return bytes.Equal(r.data, other.data) && fmt.Sprint(r.err) == fmt.Sprint(other.err)
+}
+
+// Watch implements Source. It compares content, not events or times: when
+// Kubernetes swaps a ConfigMap, no event names the file.
+func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) error) {
+	// A later change of working directory must not change the file.
+	path, err := filepath.Abs(string(f))
+	if err != nil {
+		_ = deliver(Document{Name: string(f)}, err)
+		return
+	}
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		_ = deliver(Document{Name: string(f)}, fmt.Errorf("watching %s: %w", f, err))
+		return
+	}
+	defer watcher.Close()
+
+	watchDirectories(watcher, path)
+	delivered := readPolicyFile(path)
+	// The engine reports a refusal; the same content would be refused again.
+	_ = deliver(Document{Name: string(f), Data: delivered.data}, delivered.err)
+
+	seen, seenAt := delivered, time.Now()
+	next := time.NewTimer(filePoll)
+	defer next.Stop()
+	gathering := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-watcher.Events:
+		case <-watcher.Errors: // events were lost
+		case <-next.C:
+			gathering = false
+			watchDirectories(watcher, path)
+			if now := readPolicyFile(path); !now.equal(seen) {
+				seen, seenAt = now, time.Now()
+			}
+			if seen.equal(delivered) {
+				next.Reset(filePoll)
+			} else if wait := fileSettle - time.Since(seenAt); wait > 0 {
+				next.Reset(wait)
+			} else {
+				delivered = seen
+				_ = deliver(Document{Name: string(f), Data: delivered.data}, delivered.err)
+				next.Reset(filePoll)
+			}
+			continue
+		}
+		if !gathering {
+			gathering = true
+			next.Reset(fileGather)
+		}
+	}
+}
+
+// watchDirectories watches the directory of path, and that of the file which it
+// links to. A watch on the file itself would be lost with the first rename.
+func watchDirectories(watcher *fsnotify.Watcher, path string) {
+	wanted := []string{filepath.Dir(path)}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		wanted = append(wanted, filepath.Dir(target))
+	}
+	for _, dir := range watcher.WatchList() {
+		if !slices.Contains(wanted, dir) {
+			_ = watcher.Remove(dir) // it may be gone already
+		}
+	}
+	for _, dir := range wanted {
+		_ = watcher.Add(dir) // a missing directory shows as a failed read
+	}
+}
+
+// readPolicyFile reads one byte past MaxSize, so that Parse refuses the file.
+func readPolicyFile(path string) fileReading {
+	// Opening a pipe would block, and a second read of one finds it empty.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fileReading{err: fmt.Errorf("%s is not a regular file", path)}
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return fileReading{err: err}
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
+	if err != nil {
+		return fileReading{err: err}
+	}
+	return fileReading{data: data}
+}
