@@ -83,6 +83,12 @@ type Breaker struct {
 // State returns the state as of the last call.
 func (b *Breaker) State() State { return State(b.phase.Load() % 4) }
 
+// Forgettable reports whether a new breaker would serve as well: this one is
+// closed, or its open time ended an hour ago.
+func (b *Breaker) Forgettable(now time.Duration) bool {
+	return b.State() == Closed || now > time.Duration(b.openUntil.Load())+time.Hour
+}
+
 // Allow admits a call, or says how long to wait. Record must follow an
 // admission exactly once.
 func (b *Breaker) Allow(ctx context.Context, s *Settings, now time.Duration) (t Ticket, wait time.Duration, ok bool) {

@@ -5,6 +5,7 @@ package deadline
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 )
 
@@ -38,6 +39,9 @@ type Watchdog struct {
 	timer  *time.Timer
 	limit  time.Duration
 	shown  time.Time
+
+	mu       sync.Mutex
+	disarmed bool
 }
 
 // Watch starts a Watchdog. Its Deadline is shown, or the parent's if that is zero.
@@ -68,11 +72,25 @@ func (w *Watchdog) Err() error {
 // Stop stops the clock.
 func (w *Watchdog) Stop() { w.timer.Stop() }
 
-// Restart starts the clock afresh.
-func (w *Watchdog) Restart() { w.timer.Reset(w.limit) }
+// Restart starts the clock afresh, unless it is disarmed.
+func (w *Watchdog) Restart() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.disarmed {
+		w.timer.Reset(w.limit)
+	}
+}
+
+// Disarm stops the clock for good. An upload may go on after the answer begins.
+func (w *Watchdog) Disarm() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.disarmed = true
+	w.timer.Stop()
+}
 
 // Cancel ends the context.
 func (w *Watchdog) Cancel() {
-	w.timer.Stop()
+	w.Disarm()
 	w.cancel(nil)
 }

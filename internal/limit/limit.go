@@ -15,8 +15,8 @@ type Algorithm uint8
 
 // The algorithms.
 const (
-	TokenBucket Algorithm = iota
-	LeakyBucket
+	// Bucket is a token bucket. With a Burst of 1 and a MaxWait, it is a paced queue.
+	Bucket Algorithm = iota
 	SlidingWindow
 	FixedWindow
 )
@@ -27,19 +27,13 @@ type Spec struct {
 	Algorithm Algorithm
 	PerSecond float64
 	// Burst is a bucket's size, or the count of a window.
-	Burst           int
+	Burst int
+	// Overdraft lets a full bucket admit a call that costs up to this much,
+	// which later calls then wait for.
+	Overdraft       int
 	MaxWait, WarmUp time.Duration
 	// Phase is the origin's Unix time, which aligns fixed windows to the clock.
 	Phase time.Duration
-}
-
-// MaxCost is the dearest call that the limit can ever admit. A paced queue
-// takes up to a second's worth at once, and makes later calls wait for it.
-func (s *Spec) MaxCost() int {
-	if s.Algorithm == LeakyBucket {
-		return max(s.Burst, int(math.Ceil(s.PerSecond)))
-	}
-	return s.Burst
 }
 
 // Claim is one call's demand on a limit.
@@ -79,6 +73,13 @@ func (l *Limiter) Refund(cost int, at time.Duration) {
 	l.mu.Unlock()
 }
 
+// Idle reports whether the limiter is as good as new.
+func (l *Limiter) Idle(now time.Duration) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return now >= l.idleAt
+}
+
 // meter is what one key has spent.
 type meter struct {
 	spec   *Spec
@@ -103,7 +104,7 @@ func (m *meter) take(c Claim, grain time.Duration) Verdict {
 		m.last = c.Now
 		return Verdict{Wait: m.nextAt - c.Now - c.Patience}
 	}
-	if c.Cost > c.Spec.Burst && c.Cost > c.Spec.MaxCost() {
+	if c.Cost > max(c.Spec.Burst, c.Spec.Overdraft) {
 		return Verdict{}
 	}
 	if c.Now >= m.idleAt {

@@ -53,16 +53,14 @@ func (t *Table) Take(key uint64, c Claim) (Verdict, bool) {
 	return v, true
 }
 
-// Refund is Limiter.Refund for one key. It reports whether it found the key.
-func (t *Table) Refund(key uint64, cost int, at time.Duration) bool {
+// Refund is Limiter.Refund for one key.
+func (t *Table) Refund(key uint64, cost int, at time.Duration) {
 	s := t.set(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.find(key)
-	if m != nil {
+	if m := s.find(key); m != nil {
 		m.refund(cost, at)
 	}
-	return m != nil
 }
 
 func (t *Table) countMarks(n int) {

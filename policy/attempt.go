@@ -1,0 +1,226 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/deadline"
+)
+
+// attempt is one sending of a call, and what it holds.
+type attempt struct {
+	start instant
+	// ended is when its reply came.
+	ended  time.Duration
+	ticket breaker.Ticket
+	// inBulkhead and unsettled are cleared as each permit is given back.
+	inBulkhead, unsettled bool
+	// limited is set if attempt_timeout, and not the call's deadline, bounds it.
+	limited bool
+
+	ctx      context.Context
+	stop     context.CancelFunc
+	watchdog *deadline.Watchdog
+}
+
+// admit takes the permits for one attempt, and queues for a limit only if it
+// may. It allocates nothing but a rejection.
+func (o *outbound) admit(a *attempt, now instant, mayQueue bool) *Rejection {
+	if o.ctx.Err() != nil || o.due-now.Duration < deadline.Least/2 {
+		return o.rejection(DeadlineTooShort, 0)
+	}
+	if o.rule.Throttle == On && !o.target.throttle.Allow(int(o.priority-Low), now.Duration) {
+		if rejection := o.refuse(o.rule.shadow, Throttled, time.Second); rejection != nil {
+			return rejection
+		}
+	}
+	if o.breaks {
+		var wait time.Duration
+		allowed := false
+		if o.rule.Breaker.Force != ForceOpen {
+			a.ticket, wait, allowed = o.breaker.Allow(o.ctx, &o.rule.breaker, now.Duration)
+			o.reportBreaker()
+		}
+		if !allowed {
+			if rejection := o.refuse(o.rule.shadow, BreakerOpen, wait); rejection != nil {
+				return rejection
+			}
+		}
+	}
+	a.unsettled = true
+	due := o.due
+	if !mayQueue {
+		due = now.Duration
+	}
+	var buffer [4]receipt
+	if _, rejection := o.permit(&now, due, buffer[:0]); rejection != nil {
+		o.settle(a, now.Duration, breaker.Ignored)
+		return rejection
+	}
+	a.start, a.inBulkhead = now, true
+	return nil
+}
+
+// try makes an admitted attempt, hedged if the rule says so.
+func (x *exchange[Q, A]) try(a *attempt, reply *Reply[A]) {
+	returned := false
+	defer func() {
+		if !returned {
+			x.end(&classify.Result{Class: classify.Failure, Status: classify.NoStatus}, x.engine.now())
+		}
+	}()
+	if delay, ok := x.hedgeDelay(a); ok {
+		x.race(a, reply, delay)
+	} else {
+		x.send(a, x.begin(x.below, a), reply)
+	}
+	returned = true
+}
+
+// begin gives an attempt its context, and works out what to tell the peer.
+func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
+	told := Attempt{Retry: o.attempts, Key: o.key}
+	o.attempts++
+	if s := o.serving; s != nil {
+		told.Scrub = s.claims
+		if s.isRetry {
+			told.Retry = 1
+		}
+	}
+	if o.rule.Propagate == On {
+		told.Priority, told.Caller, told.Scrub = o.priority, o.policy.Service, true
+	}
+
+	left, limit := o.due-a.start.Duration, o.rule.AttemptTimeout
+	a.limited = limit > 0 && limit < left
+	if o.due != never {
+		told.Timeout = left
+	}
+	if a.limited && !o.call.Stream {
+		told.Timeout = limit
+	}
+	if !o.lingers() {
+		left = told.Timeout
+	}
+	if a.ctx = parent; o.due != never || a.limited && !o.lingers() {
+		a.ctx, a.stop = context.WithDeadline(parent, a.start.wall.Add(left))
+	}
+
+	// The wait for a body or a stream to begin has a timeout that then lifts.
+	switch {
+	case !o.lingers():
+	case a.limited:
+		var shown time.Time
+		if !o.call.Stream {
+			shown = a.start.wall.Add(limit)
+		}
+		a.watchdog = deadline.Watch(a.ctx, limit, shown)
+		a.ctx = a.watchdog
+	case o.due == never && o.rule.Timeout != Off:
+		a.watchdog = deadline.Watch(a.ctx, deadline.Default, time.Time{})
+		a.ctx, told.Clock = a.watchdog, a.watchdog
+	}
+	return told
+}
+
+// send makes the attempt and judges its reply. Unless that is a healthy one
+// that goes on, the breaker hears of it here.
+func (x *exchange[Q, A]) send(a *attempt, told Attempt, reply *Reply[A]) {
+	returned := false
+	defer func() {
+		if !returned { // A panic is the program's fault, not the dependency's.
+			x.settle(a, x.engine.now(), breaker.Ignored)
+			x.release(a)
+			a.cancel()
+		}
+	}()
+	ctx := a.ctx
+	var inner *scope
+	if x.call.Protocol == Func && (x.idempotent() && x.rule.Retry.Attempts > 1 || x.rule.Priority != 0 || x.key != "") {
+		// A function may make calls of its own, whose retries must not multiply ours.
+		inner = &scope{Context: ctx, priority: x.priority, isRetry: told.Retry > 0, claims: told.Scrub, key: x.key}
+		ctx = inner
+	}
+	if x.rule.Fault == nil || !x.inject(a, reply) {
+		*reply = x.carrier.Send(ctx, x.payload, told)
+	}
+	if a.watchdog != nil {
+		a.watchdog.Disarm()
+	}
+	a.ended = x.engine.now()
+	if inner != nil && reply.Err != nil && inner.spent.Load() {
+		reply.Result.Stop = true
+	}
+
+	verdict := x.judge(a, &reply.Result, &reply.Err, a.ended)
+	if verdict != breaker.Ignored && !x.call.Stream {
+		x.latency.Add(a.ended-a.start.Duration, verdict == breaker.Success)
+	}
+	// A body or a stream can still fail, so it counts when it ends. Only a probe
+	// cannot wait that long.
+	if !reply.Open || verdict != breaker.Success || a.ticket.Probe() && x.call.Protocol == HTTP {
+		x.settle(a, a.ended, verdict)
+	}
+	returned = true
+}
+
+// inject applies the rule's fault, and reports whether that took the place of
+// the dependency.
+func (x *exchange[Q, A]) inject(a *attempt, reply *Reply[A]) bool {
+	f := x.rule.Fault
+	if !a.start.wall.Before(f.Until) || rand.Float64() >= float64(f.Ratio) {
+		return false
+	}
+	status := f.Status
+	if status == classify.OK || f.Drop {
+		status = classify.NoStatus
+	}
+	x.counts.faults.Add(1)
+	x.emit(Event{Kind: EventFault, Status: status, Duration: f.Delay})
+	switch {
+	case !sleep(a.ctx, f.Delay):
+		*reply = Reply[A]{Err: a.ctx.Err(), Result: classify.Error(a.ctx.Err())}
+	case f.Drop || status != classify.NoStatus:
+		*reply = x.carrier.Fail(x.payload, status)
+	default:
+		return false
+	}
+	return true
+}
+
+// settle tells the breaker how the attempt went, once.
+func (o *outbound) settle(a *attempt, now time.Duration, verdict breaker.Verdict) {
+	if !a.unsettled || !o.breaks {
+		return
+	}
+	a.unsettled = false
+	var took time.Duration
+	if !o.call.Stream {
+		took = a.ended - a.start.Duration
+	}
+	o.breaker.Record(o.ctx, &o.rule.breaker, a.ticket, now, took, verdict)
+	o.reportBreaker()
+}
+
+// release gives back the attempt's place in the bulkhead, once.
+func (o *outbound) release(a *attempt) {
+	if a.inBulkhead {
+		a.inBulkhead = false
+		o.leaveBulkhead()
+	}
+}
+
+func (a *attempt) cancel() {
+	if a.watchdog != nil {
+		a.watchdog.Cancel()
+	}
+	if a.stop != nil {
+		a.stop()
+	}
+}
+
+func (a *attempt) timedOut() bool { return errors.Is(a.ctx.Err(), context.DeadlineExceeded) }

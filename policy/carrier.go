@@ -1,0 +1,127 @@
+package policy
+
+import (
+	"context"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+)
+
+// Carrier is the outbound half of an adapter: it sends requests of type Q and
+// gets answers of type A. It decides nothing.
+type Carrier[Q, A any] interface {
+	// Send makes one attempt.
+	Send(ctx context.Context, request Q, attempt Attempt) Reply[A]
+	// Fail makes up an injected fault: an error status, or for
+	// classify.NoStatus a dropped connection.
+	Fail(request Q, status classify.Status) Reply[A]
+	// Discard frees an answer that the caller will never see.
+	Discard(answer A)
+}
+
+// Attempt is what a Carrier must know of, and tell the peer about, one attempt.
+type Attempt struct {
+	// Timeout is the time to tell the peer that it has, or 0 for nothing.
+	Timeout time.Duration
+	// Retry is the value of HeaderRetryAttempt, or 0 for none.
+	Retry int
+	// Priority and Caller are to be sent if set.
+	Priority Priority
+	Caller   string
+	// Scrub says to remove any priority or caller that the request already has,
+	// which a proxy may have copied from a caller that nobody trusts.
+	Scrub bool
+	// Key is an idempotency key to send.
+	Key string
+	// Racing says that another attempt may be running, so that the two must not
+	// write to the same memory.
+	Racing bool
+	// Clock, if set, is the default timeout, which must not count an upload.
+	Clock Clock
+}
+
+// Clock is a timeout that can be held.
+type Clock interface {
+	Stop()
+	Restart()
+}
+
+// Reply is how an attempt, or a whole call, turned out.
+type Reply[A any] struct {
+	Answer A
+	Err    error
+	Result classify.Result
+	// Open is set by a Carrier if a body or a stream goes on. Send then sets
+	// Lease, unless the call is exempt.
+	Open  bool
+	Lease Lease[A]
+	// Rejection is Err, if this process refused the call.
+	Rejection *Rejection
+	// Served is set if a fallback answered.
+	Served Served
+}
+
+// Served says which fallback answered a call. It is zero if none did.
+type Served struct {
+	Kind FallbackKind
+	// Age is that of a stale answer.
+	Age time.Duration
+}
+
+// Lease holds a call's permits while its body or stream goes on. It ends by
+// itself with the call's context. Its methods are safe for concurrent use.
+type Lease[A any] interface {
+	// End frees everything, once. err is the error that ended the stream, if
+	// any, and result is what it means.
+	End(result classify.Result, err error)
+	// Abandon frees the permits of a call that nobody can reach any more.
+	Abandon()
+	// Answered says that a stream's first message has come.
+	Answered()
+	// Retry is End for a stream that failed before its first message. If the
+	// reply is Open, the stream goes on with its Answer and Lease.
+	Retry(result classify.Result, err error) Reply[A]
+	// Pacer returns what paces the stream's messages, or nil.
+	Pacer() *Pacer
+}
+
+// Understudy is a Carrier that can stand in for the dependency. Fallbacks and
+// collapsing apply only to those that are.
+type Understudy[Q, A any] interface {
+	// Identify adds all that the answer may depend on. It reports false if the
+	// answer must not be kept.
+	Identify(ctx context.Context, request Q, f *Fingerprint) bool
+	// Keep calls keep once, perhaps later: with a copy of the answer as soon as
+	// it is whole, or with nothing if it must not be kept or is over MaxKept.
+	Keep(request Q, reply *Reply[A], keep func(Kept))
+	// Restore makes an answer from a copy. served is zero for a collapsed call.
+	Restore(request Q, kept Kept, served Served) Reply[A]
+	// Static makes the default answer to cause: the program's own if it has
+	// one, else the rule's, which may be nil. It reports false for neither.
+	Static(ctx context.Context, request Q, rule string, static *Static, cause error) (Reply[A], bool, error)
+	// Queued describes the call for a worker: its Target, Method, Header and Body.
+	Queued(ctx context.Context, request Q) (QueuedCall, error)
+	// Accepted makes the answer to a call that was queued.
+	Accepted(request Q) Reply[A]
+}
+
+// MaxKept is the size in bytes of the largest answer that is kept, and of the
+// largest request that is queued.
+const MaxKept = 2 << 20
+
+// Kept is an Understudy's copy of an answer.
+type Kept struct {
+	// Copy is nil for nothing. Only the Understudy looks inside.
+	Copy any
+	Size int
+	// Age is how old the answer was when it came.
+	Age time.Duration
+	// MaxAge, if not 0, is the age past which the answer itself forbids serving
+	// it stale. Below 0, it never may be.
+	MaxAge time.Duration
+	// Cut says that there is no copy because the answer did not come whole, so
+	// that an earlier one is still the last good one.
+	Cut bool
+	// Personal says that the request gained credentials below Spillway.
+	Personal bool
+}

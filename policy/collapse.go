@@ -1,0 +1,75 @@
+package policy
+
+import (
+	"context"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/stale"
+)
+
+// failure is a leader's error, as its followers get it.
+type failure struct {
+	err    error
+	result classify.Result
+}
+
+// follow waits for an identical read in flight, and reports whether that
+// settled the call. If not, the caller makes it, leading r.flight if that is set.
+func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Reply[A]) bool {
+	if x.setDeadline() != nil {
+		return false
+	}
+	for {
+		flight, lead := x.engine.answers.Join(r.key)
+		if lead {
+			r.flight = flight
+			return false
+		}
+		landing, err := x.await(flight)
+		switch e := landing.Entry; {
+		case err != nil:
+			*reply = Reply[A]{Err: err, Result: classify.Error(err)}
+		case landing.Again:
+			continue
+		case e == nil || !e.Suits(x.ctx):
+			return false
+		default:
+			if f, failed := e.Answer.(failure); failed {
+				*reply = Reply[A]{Err: f.err, Result: f.result}
+				x.spendRetries()
+			} else if *reply = understudy.Restore(x.payload, Kept{Copy: e.Answer}, Served{}); reply.Err != nil {
+				*reply = Reply[A]{}
+				return false
+			}
+		}
+		x.reportEnded(&reply.Result, x.engine.now())
+		return true
+	}
+}
+
+func (o *outbound) await(flight *stale.Flight) (stale.Landing, error) {
+	limit := o.due - o.began.Duration
+	if o.due == never && o.rule.Timeout != Off {
+		limit = deadline.Default
+	}
+	ctx, cancel := context.WithDeadline(o.ctx, o.began.wall.Add(limit))
+	defer cancel()
+	landing := flight.Wait(ctx)
+	o.waited = true
+	return landing, ctx.Err()
+}
+
+// landing is what the followers get of a call that had no good answer. They
+// share the dependency's errors, but not the leader's own impatience.
+func (x *exchange[Q, A]) landing(r *read, reply *Reply[A]) stale.Landing {
+	class := reply.Result.Class
+	if class == classify.Cancelled || class == classify.Timeout && !x.own {
+		return stale.Landing{Again: true}
+	}
+	absent, found := r.witness.Testify()
+	if reply.Err == nil || reply.Rejection != nil || found != nil || class == classify.ClientError && x.call.Protocol != Func {
+		return stale.Landing{}
+	}
+	return stale.Landing{Entry: &stale.Entry{Answer: failure{reply.Err, reply.Result}, Absent: absent}}
+}

@@ -1,0 +1,107 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/headers"
+)
+
+// queues reports whether the call is a write that its rule would put off.
+func (o *outbound) queues() bool {
+	f := o.rule.Fallback
+	return f != nil && f.Queue != nil && !o.reads()
+}
+
+// enqueue reports whether the spool has the call.
+func (x *exchange[Q, A]) enqueue(understudy Understudy[Q, A]) bool {
+	q := x.rule.Fallback.Queue
+	call, err := understudy.Queued(x.ctx, x.payload)
+	if err == nil && !x.idempotent() {
+		err = errors.New("it is not idempotent; give it an Idempotency-Key, or its rule idempotent: true")
+	}
+	if err == nil && len(call.Body) > MaxKept {
+		err = fmt.Errorf("its body is over %d MiB", MaxKept>>20)
+	}
+	if err == nil {
+		err = q.redact(&call, x.call.Protocol)
+	}
+	if err == nil {
+		call.Service, call.Queue, call.Protocol = x.policy.Service, q.Name, x.call.Protocol
+		call.Key, call.Queued = x.key, time.Now()
+		call.Expires = call.Queued.Add(q.Expires)
+		err = x.engine.spool.Enqueue(x.ctx, call, q.Max)
+	}
+	if err != nil {
+		x.warnOnce("spillway: a call was not queued, and its caller got the original error", "error", err)
+	}
+	return err == nil
+}
+
+// redact leaves credentials out of a call. A header of unknown meaning can be
+// neither stored, as it may be a secret, nor dropped, as it may be needed.
+func (q *Queue) redact(call *QueuedCall, protocol Protocol) error {
+	dropped := func(name string) bool {
+		return !headers.Listed(q.Keep, name) && (headers.Listed(q.Drop, name) || headers.Credential(name))
+	}
+	kept := map[string][]string{}
+	for name, values := range call.Header {
+		switch {
+		case dropped(name), headers.Volatile(name), strings.EqualFold(name, HeaderCaller):
+		case headers.Listed(q.Keep, name), headers.Standard(name):
+			kept[name] = slices.Clone(values)
+		default:
+			return fmt.Errorf("its header %q may be a secret; list it under the queue's keep or drop", name)
+		}
+	}
+	call.Header = kept
+
+	if base, query, ok := strings.Cut(call.Target, "?"); ok && protocol == HTTP {
+		pairs := slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
+			name, _, _ := strings.Cut(pair, "=")
+			name, _ = url.QueryUnescape(name)
+			return dropped(name)
+		})
+		call.Target = strings.TrimSuffix(base+"?"+strings.Join(pairs, "&"), "?")
+	}
+	return nil
+}
+
+type replayKey struct{}
+
+func replaying(ctx context.Context) bool { return ctx.Value(replayKey{}) != nil }
+
+// NewReplayer makes a Replayer of a function that sends a queued call of one
+// protocol through its adapter. No fallback answers such a call.
+func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (classify.Result, error)) Replayer {
+	return func(ctx context.Context, call QueuedCall) error {
+		if call.Protocol != protocol {
+			return fmt.Errorf("%w: it is a %s call, and this worker replays %s", ErrUndeliverable, call.Protocol, protocol)
+		}
+		result, err := send(context.WithValue(ctx, replayKey{}, true), call)
+		if err == nil && result.Class == classify.Success {
+			return nil
+		}
+		if err == nil {
+			err = fmt.Errorf("the dependency answered %v", result.Status)
+		}
+		switch result.Status {
+		case http.StatusConflict, classify.Aborted:
+			// The first try with this idempotency key is still running.
+			return err
+		case http.StatusNotImplemented, classify.Unimplemented:
+			result.Class = classify.ClientError
+		}
+		if result.Class == classify.ClientError && !result.Retry && !errors.Is(err, ErrRejected) {
+			return fmt.Errorf("%w: %w", ErrUndeliverable, err)
+		}
+		return err
+	}
+}

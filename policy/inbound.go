@@ -1,0 +1,169 @@
+package policy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/shed"
+)
+
+// Admission is an inbound call's leave to run. Done must follow exactly once.
+type Admission struct {
+	scope   scope
+	request request
+	cancel  context.CancelFunc
+	ticket  shed.Ticket
+	// shortened is set if the deadline is earlier than the transport knows.
+	shortened bool
+}
+
+// Refusal is an inbound call that must not run.
+type Refusal struct {
+	*Rejection
+	// Static, if set, is what to answer in place of the rejection.
+	Static *Static
+}
+
+// Admit runs the inbound pipeline: switch and read-only, deadline, limits,
+// bulkhead, shedder. It returns an Admission, or a Refusal with a Rejection in
+// it, or neither for a call that is exempt.
+func (e *Engine) Admit(ctx context.Context, call Call) (*Admission, Refusal) {
+	r := request{engine: e, ctx: ctx, call: call}
+	if r.plan, r.pattern = e.planFor(Inbound, &call); r.exempt {
+		return nil, Refusal{}
+	}
+	r.began = e.instant()
+	a, rejection := r.admit()
+	if rejection == nil {
+		return a, Refusal{}
+	}
+	r.reportRejected(rejection)
+	if f := r.rule.Fallback; f != nil && f.Static != nil && !(call.Protocol == GRPC && call.Stream) {
+		r.reportFallback(FallbackStatic, 0, rejection)
+		return nil, Refusal{rejection, f.Static}
+	}
+	return nil, Refusal{Rejection: rejection}
+}
+
+func (r *request) admit() (*Admission, *Rejection) {
+	now, serviceShadow := r.began, r.policy.in.fallback.shadow
+	if rejection := r.checkSwitch(); rejection != nil {
+		return nil, rejection
+	}
+	if r.policy.ReadOnly && !r.reads() {
+		if rejection := r.refuse(serviceShadow, ReadOnly, 0); rejection != nil {
+			return nil, rejection
+		}
+	}
+
+	left := never - now.Duration
+	if at, ok := r.ctx.Deadline(); ok {
+		left = min(left, at.Sub(now.wall))
+	}
+	known := left
+	if r.call.HasTimeout {
+		left = min(left, r.call.Timeout)
+	}
+	if left < deadline.Least {
+		return nil, r.rejection(DeadlineTooShort, 0)
+	}
+	if r.rule.Timeout > 0 {
+		left = min(left, r.rule.Timeout)
+	}
+
+	var buffer [4]receipt
+	receipts, rejection := r.permit(&now, now.Duration+left, buffer[:0])
+	if rejection != nil {
+		return nil, rejection
+	}
+
+	a := &Admission{request: *r, shortened: left < known}
+	a.scope.Context = r.ctx
+	a.scope.priority, a.scope.claims = r.priority()
+	if r.rule.Shed == On && !r.engine.shedder.Admit(r.ctx, &a.ticket, &r.class, shed.Priority(a.scope.priority), now.wall) {
+		if rejection := r.refuse(serviceShadow, Overloaded, time.Second); rejection != nil {
+			r.leaveBulkhead()
+			r.refund(receipts, r.began)
+			return nil, rejection
+		}
+	}
+	if r.call.Stream {
+		a.Streaming()
+	}
+
+	attempt := r.call.Header(r.ctx, HeaderRetryAttempt)
+	a.scope.isRetry = attempt != "" && attempt != "0"
+	if a.shortened {
+		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.began.wall.Add(left))
+	}
+	r.counts.inFlight.Add(1)
+	return a, nil
+}
+
+func (r *request) checkSwitch() *Rejection {
+	if !r.rule.switchedOff {
+		return nil
+	}
+	return r.refuse(r.rule.shadow, SwitchedOff, 0)
+}
+
+// priority is the rule's, unless the caller asks for less, or is trusted.
+func (r *request) priority() (priority Priority, claims bool) {
+	priority = cmp.Or(r.rule.Priority, Normal)
+	header := r.call.Header(r.ctx, HeaderPriority)
+	if header == "" {
+		return priority, r.call.Header(r.ctx, HeaderCaller) != ""
+	}
+	if asked, ok := ParsePriority(header); ok && (asked < priority || r.trusted()) {
+		priority = asked
+	}
+	return priority, true
+}
+
+// Context returns the context for the handler.
+func (a *Admission) Context() context.Context { return &a.scope }
+
+// Shortened reports whether Context ends sooner than the transport's own.
+func (a *Admission) Shortened() bool { return a.shortened }
+
+// Streaming says that the call has turned out to be long-lived, so that it
+// neither teaches the shedder a latency nor uses up its room.
+func (a *Admission) Streaming() { a.ticket.Detach() }
+
+// RetriesSpent reports whether a failure should tell the caller not to retry,
+// because a call made to serve this one has had its retries, or been denied them.
+func (a *Admission) RetriesSpent() bool { return a.scope.spent.Load() }
+
+// Pacer returns what paces the stream's messages, or nil.
+func (a *Admission) Pacer() *Pacer { return a.request.pacer() }
+
+// Done ends the call with the status that it answered, and frees what it holds.
+// A handler that panicked has classify.NoStatus.
+func (a *Admission) Done(status classify.Status) {
+	r := &a.request
+	result := classify.Answer(status, classify.Signals{})
+	r.rule.Results.apply(&result)
+	if result.Class == classify.Failure {
+		if err := a.scope.Err(); errors.Is(err, context.DeadlineExceeded) {
+			result.Class = classify.Timeout
+		} else if err != nil {
+			result.Class = classify.Cancelled
+		}
+	}
+	if a.cancel != nil {
+		a.cancel()
+	}
+	now := r.engine.now()
+	took := now - r.began.Duration
+	a.ticket.Done(r.began.wall.Add(took), result.Class == classify.Success)
+	r.leaveBulkhead()
+	r.counts.inFlight.Add(-1)
+	if !r.call.Stream {
+		r.latency.Add(took, result.Class == classify.Success)
+	}
+	r.reportEnded(&result, now)
+}

@@ -1,0 +1,95 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/deadline"
+)
+
+// judge completes what a carrier made of a reply with what only the engine
+// knows: whose timer fired, and what the user overrode. It returns how the
+// result counts for the breaker.
+func (o *outbound) judge(a *attempt, result *classify.Result, err *error, now time.Duration) breaker.Verdict {
+	if *err != nil {
+		o.explain(a, result, err)
+	}
+	o.rule.Results.apply(result)
+	if f := o.engine.classifier; f != nil {
+		*result = f(*o.info, *result, *err)
+		result.Class = min(result.Class, classify.Ignored)
+	}
+	if result.Reason != "" {
+		result.Stop = result.Stop || !result.Retry
+	}
+	if o.rule.Throttle == On && result.Status != classify.NoStatus {
+		o.target.throttle.Record(int(o.priority-Low), now, result.Reason == string(Overloaded))
+	}
+
+	switch result.Class {
+	case classify.Success, classify.ClientError:
+		return breaker.Success
+	case classify.Failure, classify.Timeout:
+		if o.fairChance(a, result, now) {
+			return breaker.Failure
+		}
+	}
+	return breaker.Ignored
+}
+
+// explain looks at the attempt's context, because transports differ in what
+// they return once it has ended.
+func (o *outbound) explain(a *attempt, result *classify.Result, err *error) {
+	switch {
+	case result.Class == classify.ClientError:
+	case a.timedOut():
+		result.Class, result.Retry = classify.Timeout, false
+		if a.watchdog != nil && errors.Is(*err, context.Canceled) {
+			*err = context.DeadlineExceeded
+		} else if o.call.Protocol == Func && !errors.Is(*err, context.DeadlineExceeded) {
+			*err = fmt.Errorf("%w: %w", context.DeadlineExceeded, *err)
+		}
+	case a.ctx.Err() != nil:
+		result.Class, result.Retry = classify.Cancelled, false
+	case o.call.Protocol == Func && (errors.Is(*err, ErrRejected) || errors.Is(*err, ErrQueued)):
+		// The function passed on what became of a call of its own.
+		*result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus, Signals: classify.Signals{Stop: true}}
+	}
+	if result.Class == classify.Timeout && a.limited {
+		result.Retry = true
+	}
+}
+
+// fairChance reports false for a failure that a caller's short deadline may
+// have caused. Such callers must not open a breaker for everyone else.
+func (o *outbound) fairChance(a *attempt, result *classify.Result, now time.Duration) bool {
+	if o.own || a.limited || o.due == never {
+		return true
+	}
+	allowed := o.due - a.start.Duration
+	outOfTime := result.Class == classify.Timeout || result.Status == http.StatusGatewayTimeout ||
+		now-a.start.Duration >= allowed/2
+	return !outOfTime || deadline.Fair(allowed, o.latency.Usual())
+}
+
+func (r *Results) apply(result *classify.Result) {
+	if r == nil || result.Reason != "" {
+		return
+	}
+	has := func(statuses []classify.Status) bool { return slices.Contains(statuses, result.Status) }
+	switch {
+	case has(r.Success):
+		result.Class, result.Retry = classify.Success, false
+	case has(r.Failure):
+		result.Class = classify.Failure
+	case has(r.Ignore):
+		result.Class = classify.Ignored
+	}
+	result.Retry = (result.Retry || has(r.Retry)) && !has(r.NoRetry)
+}

@@ -1,0 +1,93 @@
+package policy
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/breaker"
+)
+
+// lease is a call whose body or stream goes on.
+type lease[Q, A any] struct {
+	exchange[Q, A]
+	attempt attempt
+	// result is what the answer's beginning meant.
+	result classify.Result
+	ended  atomic.Bool
+	// settling keeps Answered from racing the end of the call.
+	settling sync.Mutex
+	unwatch  func() bool
+}
+
+func (x *exchange[Q, A]) lease(a *attempt, result classify.Result) Lease[A] {
+	l := &lease[Q, A]{exchange: *x, attempt: *a, result: result}
+	l.unwatch = context.AfterFunc(a.ctx, l.expire)
+	return l
+}
+
+func (l *lease[Q, A]) expire() {
+	if err := l.attempt.ctx.Err(); !l.ended.Swap(true) {
+		l.finish(classify.Error(err), err)
+		l.attempt.cancel()
+	}
+}
+
+func (l *lease[Q, A]) End(result classify.Result, err error) {
+	if !l.ended.Swap(true) {
+		l.unwatch()
+		l.finish(result, err)
+		l.attempt.cancel()
+	}
+}
+
+// Abandon runs on the collector's goroutine, which has no business with the
+// caller's contexts. They end with their deadline or their parent.
+func (l *lease[Q, A]) Abandon() {
+	if !l.ended.Swap(true) {
+		l.finish(classify.Result{}, nil)
+	}
+}
+
+func (l *lease[Q, A]) Answered() {
+	if l.attempt.ticket.Probe() {
+		l.settleOnce(breaker.Success)
+	}
+}
+
+func (l *lease[Q, A]) Retry(result classify.Result, err error) Reply[A] {
+	reply := Reply[A]{Err: err, Result: result}
+	if l.ended.Swap(true) {
+		return reply
+	}
+	l.unwatch()
+	l.settleOnce(l.judge(&l.attempt, &reply.Result, &reply.Err, l.engine.now()))
+	a := l.attempt
+	a.ended = l.engine.now()
+	l.persist(&a, &reply)
+	return reply
+}
+
+func (l *lease[Q, A]) Pacer() *Pacer { return l.pacer() }
+
+func (l *lease[Q, A]) finish(result classify.Result, err error) {
+	now, verdict := l.engine.now(), breaker.Success
+	// An error status stays what it was, however its body ends.
+	if err == nil || l.result.Class > classify.ClientError {
+		result = l.result
+	} else if verdict = l.judge(&l.attempt, &result, &err, now); result.Stop {
+		l.spendRetries()
+	}
+	l.settleOnce(verdict)
+	l.release(&l.attempt)
+	l.end(&result, now)
+}
+
+func (l *lease[Q, A]) settleOnce(verdict breaker.Verdict) {
+	l.settling.Lock()
+	a := attempt{start: l.attempt.start, ended: l.attempt.ended, ticket: l.attempt.ticket, unsettled: l.attempt.unsettled}
+	l.attempt.unsettled = false
+	l.settling.Unlock()
+	l.settle(&a, l.engine.now(), verdict)
+}

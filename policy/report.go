@@ -1,0 +1,152 @@
+package policy
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/breaker"
+)
+
+// outcomes is indexed by classify.Class, with rejections last.
+var outcomes = [...]Outcome{
+	classify.Success: OutcomeSuccess, classify.ClientError: OutcomeClientError,
+	classify.Failure: OutcomeFailure, classify.Timeout: OutcomeTimeout,
+	classify.Cancelled: OutcomeCanceled, classify.Ignored: OutcomeIgnored,
+	rejected: OutcomeRejected,
+}
+
+const rejected = classify.Ignored + 1
+
+var fallbackKinds = [...]FallbackKind{FallbackStale, FallbackStatic, FallbackQueued}
+
+var breakerStates = [...]BreakerState{
+	breaker.Closed: Closed, breaker.Open: Open, breaker.HalfOpen: HalfOpen, breaker.Ramping: Ramping,
+}
+
+// counts are what Status reports of a route.
+type counts struct {
+	inFlight, waiting       atomic.Int64
+	calls                   [rejected]atomic.Uint64
+	rejects, shadowed       [len(reasons)]atomic.Uint64
+	fallbacks               [len(fallbackKinds)]atomic.Uint64
+	retries, hedges, faults atomic.Uint64
+}
+
+func (c *counts) total() uint64 { return sum(c.calls[:]) + sum(c.rejects[:]) }
+
+func sum(counters []atomic.Uint64) (total uint64) {
+	for i := range counters {
+		total += counters[i].Load()
+	}
+	return total
+}
+
+func (e *Engine) emit(ctx context.Context, event Event) {
+	event.Engine = e
+	for _, observer := range e.observers {
+		e.tell(ctx, observer, event)
+	}
+}
+
+// tell keeps an observer's panic from failing the call, or leaking its permits.
+func (e *Engine) tell(ctx context.Context, observer Observer, event Event) {
+	defer func() {
+		if p := recover(); p != nil {
+			e.log.Error("spillway: an observer panicked", "panic", p)
+		}
+	}()
+	observer.Observe(ctx, event)
+}
+
+func (r *request) emit(event Event) {
+	event.Route = r.info
+	r.engine.emit(r.ctx, event)
+}
+
+func (r *request) rejection(reason Reason, wait time.Duration) *Rejection {
+	return &Rejection{Reason: reason, Rule: r.rule.Name, RetryAfter: wait}
+}
+
+// refuse returns a rejection, or in shadow mode reports one and returns nil.
+func (r *request) refuse(shadow bool, reason Reason, wait time.Duration) *Rejection {
+	if shadow {
+		r.shadowed(reason, wait)
+		return nil
+	}
+	return r.rejection(reason, wait)
+}
+
+func (r *request) shadowed(reason Reason, wait time.Duration) {
+	r.counts.shadowed[slices.Index(reasons[:], reason)].Add(1)
+	r.emitReject(reason, wait, true)
+}
+
+// reportRejected ends a call that was refused.
+func (r *request) reportRejected(rejection *Rejection) {
+	r.counts.rejects[slices.Index(reasons[:], rejection.Reason)].Add(1)
+	if len(r.engine.observers) > 0 {
+		r.emitReject(rejection.Reason, rejection.RetryAfter, false)
+		r.emit(Event{Kind: EventCall, Outcome: OutcomeRejected, Status: classify.NoStatus})
+	}
+}
+
+func (r *request) emitReject(reason Reason, wait time.Duration, shadow bool) {
+	event := Event{Kind: EventReject, Reason: reason, Duration: wait, Shadow: shadow}
+	if r.info.Direction == Inbound && len(r.engine.observers) > 0 {
+		event.Traceparent = r.call.Header(r.ctx, "Traceparent")
+	}
+	r.emit(event)
+}
+
+// reportEnded ends any other call.
+func (r *request) reportEnded(result *classify.Result, now time.Duration) {
+	r.counts.calls[result.Class].Add(1)
+	if len(r.engine.observers) > 0 {
+		r.emit(Event{Kind: EventCall, Outcome: outcomes[result.Class], Status: result.Status, Duration: now - r.began.Duration})
+	}
+}
+
+func (r *request) reportFallback(kind FallbackKind, age time.Duration, rejection *Rejection) {
+	r.counts.fallbacks[slices.Index(fallbackKinds[:], kind)].Add(1)
+	event := Event{Kind: EventFallback, Fallback: kind, Duration: age}
+	if rejection != nil {
+		event.Reason = rejection.Reason
+	}
+	r.emit(event)
+}
+
+// reportBreaker passes on the changes of state that are waiting, if any.
+func (r *request) reportBreaker() {
+	const keptTrips = 100
+	if !r.breaker.Changed() {
+		return
+	}
+	e, info := r.engine, r.info
+	r.breaker.Drain(func(c breaker.Change) {
+		change := BreakerChange{
+			At: time.Now(), From: breakerStates[c.From], To: breakerStates[c.To], Cause: c.Cause,
+			Calls: c.Calls, Failures: c.Failures, Slow: c.Slow, Consecutive: c.Consecutive, OpenFor: c.OpenFor,
+		}
+		log := e.log.With("rule", info.Rule, "target", info.Target, "method", info.Method, "pattern", info.Pattern)
+		if change.To == Open {
+			e.historyMu.Lock()
+			e.trips = slices.Insert(e.trips[:min(len(e.trips), keptTrips-1)], 0, Trip{*info, change})
+			e.historyMu.Unlock()
+			log.WarnContext(c.Context, "spillway: breaker opened", "cause", c.Cause,
+				"calls", c.Calls, "failures", c.Failures, "slow", c.Slow, "open_for", c.OpenFor)
+		} else if change.From == HalfOpen {
+			log.InfoContext(c.Context, "spillway: breaker recovered")
+		}
+		e.emit(c.Context, Event{Kind: EventBreaker, Route: info, Change: &change})
+	})
+}
+
+// warnOnce logs why a route does not do what its rule says.
+func (r *request) warnOnce(message string, args ...any) {
+	if !r.warned.Swap(true) {
+		r.engine.log.Warn(message, append(args, "rule", r.info.Rule, "method", r.info.Method)...)
+	}
+}
