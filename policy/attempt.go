@@ -83,7 +83,7 @@ func (x *exchange[Q, A]) try(a *attempt, reply *Reply[A]) {
 
 // begin gives an attempt its context, and works out what to tell the peer.
 func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
-	told := Attempt{Retry: o.attempts, Key: o.key}
+	told := Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping}
 	o.attempts++
 	if s := o.serving; s != nil {
 		told.Scrub = s.claims

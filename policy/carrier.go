@@ -36,6 +36,8 @@ type Attempt struct {
 	// Racing says that another attempt may be running, so that the two must not
 	// write to the same memory.
 	Racing bool
+	// Keeping says that the answer may be kept, so that all of it is needed.
+	Keeping bool
 	// Clock, if set, is the default timeout, which must not count an upload.
 	Clock Clock
 }
@@ -91,6 +93,8 @@ type Understudy[Q, A any] interface {
 	// Identify adds all that the answer may depend on. It reports false if the
 	// answer must not be kept.
 	Identify(ctx context.Context, request Q, f *Fingerprint) bool
+	// AsSent returns the request as it left the process, if the answer shows that.
+	AsSent(request Q, answer A) (Q, bool)
 	// Keep calls keep once, perhaps later: with a copy of the answer as soon as
 	// it is whole, or with nothing if it must not be kept or is over MaxKept.
 	Keep(request Q, reply *Reply[A], keep func(Kept))
@@ -122,6 +126,4 @@ type Kept struct {
 	// Cut says that there is no copy because the answer did not come whole, so
 	// that an earlier one is still the last good one.
 	Cut bool
-	// Personal says that the request gained credentials below Spillway.
-	Personal bool
 }

@@ -112,6 +112,8 @@ func (funcCarrier[T]) Identify(_ context.Context, f function[T], print *Fingerpr
 	return f.Key != ""
 }
 
+func (funcCarrier[T]) AsSent(f function[T], _ T) (function[T], bool) { return f, false }
+
 // boxed keeps a nil answer apart from no answer.
 type boxed[T any] struct{ value T }
 

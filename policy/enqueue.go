@@ -54,7 +54,7 @@ func (q *Queue) redact(call *QueuedCall, protocol Protocol) error {
 	kept := map[string][]string{}
 	for name, values := range call.Header {
 		switch {
-		case dropped(name), headers.Volatile(name), strings.EqualFold(name, HeaderCaller):
+		case dropped(name), headers.Volatile(name):
 		case headers.Listed(q.Keep, name), headers.Standard(name):
 			kept[name] = slices.Clone(values)
 		default:

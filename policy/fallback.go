@@ -17,6 +17,9 @@ type read struct {
 	version *stale.Entry
 	witness stale.Witness
 	flight  *stale.Flight
+	// altered is set if the request was changed below us, as by a transport
+	// that adds credentials.
+	altered bool
 }
 
 // degrade is the pipeline for a rule that has a fallback, or collapses reads.
@@ -52,13 +55,12 @@ func (x *exchange[Q, A]) identify(understudy Understudy[Q, A]) *read {
 	if !reads || x.call.Stream || x.rule.Collapse != On && x.rule.Fallback.Stale <= 0 {
 		return nil
 	}
-	f := Fingerprint{make([]byte, 0, 256)}
-	f.Add(string(x.call.Protocol))
-	f.Add(x.call.Method)
-	if !understudy.Identify(x.ctx, x.payload, &f) {
+	key, ok := x.fingerprint(understudy, x.payload)
+	if !ok {
 		return nil
 	}
-	r := &read{key: f.key()}
+	r := &read{key: key}
+	x.keeping = true
 	if x.call.Protocol == HTTP {
 		r.version = x.engine.answers.Version(x.resource())
 	}
@@ -68,6 +70,14 @@ func (x *exchange[Q, A]) identify(understudy Understudy[Q, A]) *read {
 		x.below = &r.witness
 	}
 	return r
+}
+
+func (x *exchange[Q, A]) fingerprint(understudy Understudy[Q, A], request Q) (stale.Key, bool) {
+	f := Fingerprint{make([]byte, 0, 256)}
+	f.Add(string(x.call.Protocol))
+	f.Add(x.call.Method)
+	ok := understudy.Identify(x.ctx, request, &f)
+	return f.key(), ok
 }
 
 // lead makes the call, and keeps its answer for later and for its followers.
@@ -90,6 +100,10 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 		x.engine.answers.Invalidate(r.key)
 	case reply.Result.Class == classify.Success && reply.Err == nil:
 		keeping = true
+		if sent, ok := understudy.AsSent(x.payload, reply.Answer); ok {
+			key, ok := x.fingerprint(understudy, sent)
+			r.altered = !ok || key != r.key
+		}
 		call := x.request
 		understudy.Keep(x.payload, reply, func(kept Kept) { call.keep(r, kept) })
 	}
@@ -97,7 +111,7 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 
 func (c *request) keep(r *read, kept Kept) {
 	absent, found := r.witness.Testify()
-	if kept.Copy != nil && (found != nil || kept.Personal) && c.rule.SharedAnswers != On {
+	if kept.Copy != nil && (found != nil || r.altered) && c.rule.SharedAnswers != On {
 		c.warnOnce("spillway: answers are not kept, because code below Spillway added a header or read the "+
 			"call's context, and may have added a user's credentials; move it above Spillway, or set "+
 			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(found))

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"slices"
@@ -40,8 +39,8 @@ func (f *Fingerprint) AddHeaders(header map[string][]string) {
 	}
 }
 
-// Equal reports whether two fingerprints hold the same.
-func (f *Fingerprint) Equal(g *Fingerprint) bool { return bytes.Equal(f.data, g.data) }
+// Covers reports whether AddHeaders takes account of a header.
+func (*Fingerprint) Covers(name string) bool { return !headers.Volatile(name) }
 
 func (f *Fingerprint) key() stale.Key { return sha256.Sum256(f.data) }
 

@@ -27,6 +27,8 @@ type outbound struct {
 	attempts int
 	// waited is set once the call has waited for another, so that began is old.
 	waited bool
+	// keeping is set if the answer may be kept.
+	keeping bool
 }
 
 // exchange is one outbound call.

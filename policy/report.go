@@ -62,7 +62,13 @@ func (e *Engine) tell(ctx context.Context, observer Observer, event Event) {
 }
 
 func (r *request) emit(event Event) {
+	if len(r.engine.observers) == 0 {
+		return
+	}
 	event.Route = r.info
+	if event.Kind != EventCall && r.info.Direction == Inbound {
+		event.Traceparent = r.call.Header(r.ctx, "Traceparent")
+	}
 	r.engine.emit(r.ctx, event)
 }
 
@@ -94,11 +100,7 @@ func (r *request) reportRejected(rejection *Rejection) {
 }
 
 func (r *request) emitReject(reason Reason, wait time.Duration, shadow bool) {
-	event := Event{Kind: EventReject, Reason: reason, Duration: wait, Shadow: shadow}
-	if r.info.Direction == Inbound && len(r.engine.observers) > 0 {
-		event.Traceparent = r.call.Header(r.ctx, "Traceparent")
-	}
-	r.emit(event)
+	r.emit(Event{Kind: EventReject, Reason: reason, Duration: wait, Shadow: shadow})
 }
 
 // reportEnded ends any other call.

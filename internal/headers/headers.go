@@ -12,17 +12,17 @@ var volatile = []string{
 	"x-b3-flags", "uber-trace-id", "grpc-trace-bin", "x-amzn-trace-id", "x-cloud-trace-context",
 	"x-request-id", "request-id", "x-correlation-id",
 	"x-request-timeout-ms", "grpc-timeout", "connect-timeout-ms", "x-envoy-expected-rq-timeout-ms",
-	"x-retry-attempt", "grpc-previous-rpc-attempts", "x-priority",
+	"x-retry-attempt", "grpc-previous-rpc-attempts", "x-priority", "x-caller",
 }
 
 // Volatile reports whether a header changes from call to call without changing
-// the answer: tracing, request ids, deadlines and retry markers.
+// the answer: tracing, request ids, deadlines and our own markers.
 func Volatile(name string) bool { return Listed(volatile, name) }
 
 var standard = []string{
 	"accept", "accept-encoding", "accept-language", "cache-control", "content-type", "content-encoding",
 	"content-language", "content-length", "content-digest", "content-md5", "if-match", "if-none-match",
-	"if-unmodified-since", "prefer", "user-agent", "idempotency-key", "x-idempotency-key",
+	"if-unmodified-since", "prefer", "user-agent", "idempotency-key", "x-idempotency-key", "host",
 }
 
 // Standard reports whether a header describes a request and holds no secret.

@@ -1,0 +1,155 @@
+package grpcint
+
+import (
+	"context"
+	"reflect"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+// UnaryClientInterceptor puts the outbound policy on unary calls. Interceptors
+// after it run once for each attempt. In a chain of your own, add
+// grpc.WithDisableRetry too.
+func UnaryClientInterceptor(engine *policy.Engine) grpc.UnaryClientInterceptor {
+	engine.Require(policy.GRPC, checkStatics)
+	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		call := describe(cc, method, opts)
+		u := unary{method, req, reply, cc, invoker, opts}
+		r := policy.Send(ctx, engine, call, u, unaryCarrier{})
+		var err error
+		if r.Err != nil {
+			err = replyError(&r)
+		}
+		u.deliver(&r, err)
+		return err
+	}
+}
+
+func describe(cc *grpc.ClientConn, method string, opts []grpc.CallOption) policy.Call {
+	call := policy.Call{Protocol: policy.GRPC, Target: cc.Target(), Method: methodName(method), Message: outgoing{}}
+	for _, opt := range opts {
+		switch opt.(type) {
+		case idempotentOption:
+			call.Idempotent = true
+		case defaultOption:
+			call.HasDefault = true
+		}
+	}
+	return call
+}
+
+// unary is a call, across its attempts.
+type unary struct {
+	method     string
+	req, reply any
+	cc         *grpc.ClientConn
+	invoker    grpc.UnaryInvoker
+	opts       []grpc.CallOption
+}
+
+// received is all that one attempt writes. Attempts that race each have their
+// own, and only the one that the caller gets is copied to the caller's pointers.
+type received struct {
+	// reply is nil if the attempt wrote to the caller's.
+	reply           any
+	header, trailer metadata.MD
+	peer            peer.Peer
+	// opts saves an allocation in most calls.
+	opts [3]grpc.CallOption
+}
+
+type unaryReply = policy.Reply[*received]
+
+type unaryCarrier struct{}
+
+func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) unaryReply {
+	got, reply := new(received), u.reply
+	if attempt.Racing {
+		got.reply = newLike(u.reply)
+		reply = got.reply
+	}
+	opts := append(got.opts[:0], grpc.Trailer(&got.trailer), grpc.Peer(&got.peer))
+	for _, opt := range u.opts {
+		switch opt.(type) {
+		case grpc.HeaderCallOption:
+			opts = append(opts, grpc.Header(&got.header))
+		case grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
+		default:
+			opts = append(opts, opt)
+		}
+	}
+	if attempt.Keeping {
+		opts = append(opts, grpc.Header(&got.header))
+	}
+
+	err := u.invoker(tell(ctx, &attempt), u.method, u.req, reply, u.cc, opts...)
+	r := unaryReply{Answer: got, Err: err, Result: result(err, got.trailer)}
+	// gRPC names the peer as soon as it has a stream to it.
+	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer.Addr == nil
+	return r
+}
+
+func (unaryCarrier) Fail(_ unary, fault classify.Status) unaryReply {
+	return injected[*received](fault)
+}
+
+func (unaryCarrier) Discard(*received) {}
+
+// deliver writes the call's one answer through the caller's pointers.
+func (u *unary) deliver(r *unaryReply, err error) {
+	got := r.Answer
+	if got != nil && got.reply != nil && err == nil {
+		assign(u.reply, got.reply)
+	}
+	for _, opt := range u.opts {
+		switch opt := opt.(type) {
+		case grpc.OnFinishCallOption:
+			defer opt.OnFinish(err)
+		case grpc.HeaderCallOption:
+			if got != nil {
+				*opt.HeaderAddr = got.header
+			}
+		case grpc.TrailerCallOption:
+			if got != nil {
+				*opt.TrailerAddr = got.trailer
+			}
+		case grpc.PeerCallOption:
+			if got != nil {
+				*opt.PeerAddr = got.peer
+			}
+		}
+	}
+}
+
+func option[T grpc.CallOption](opts []grpc.CallOption) (found T, ok bool) {
+	for _, opt := range slices.Backward(opts) {
+		if found, ok = opt.(T); ok {
+			break
+		}
+	}
+	return found, ok
+}
+
+// newLike returns an empty reply of the same type, for any codec.
+func newLike(reply any) any {
+	if m, ok := reply.(proto.Message); ok {
+		return m.ProtoReflect().New().Interface()
+	}
+	return reflect.New(reflect.TypeOf(reply).Elem()).Interface()
+}
+
+func assign(to, from any) {
+	if m, ok := to.(proto.Message); ok {
+		proto.Reset(m)
+		proto.Merge(m, from.(proto.Message))
+		return
+	}
+	reflect.ValueOf(to).Elem().Set(reflect.ValueOf(from).Elem())
+}

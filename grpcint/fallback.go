@@ -1,0 +1,145 @@
+package grpcint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+var errNotProto = errors.New("its messages are not protocol buffers")
+
+// stored is a whole reply. It holds the connection because the key holds that
+// one's address, which must not pass to another with other credentials.
+type stored struct {
+	cc     *grpc.ClientConn
+	reply  []byte
+	header metadata.MD
+}
+
+func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint) bool {
+	req, isProto := u.req.(proto.Message)
+	if !isProto || proto.Size(req) > policy.MaxKept {
+		return false
+	}
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(req)
+	f.Add(fmt.Sprintf("%p", u.cc))
+	f.Add(string(encoded))
+	md, _ := metadata.FromOutgoingContext(ctx)
+	f.AddHeaders(md)
+	authority, _ := option[grpc.AuthorityOverrideCallOption](u.opts)
+	f.Add(authority.Authority)
+	// Credentials given to one call are that caller's, and cannot be told apart
+	// without fetching them.
+	_, personal := option[grpc.PerRPCCredsCallOption](u.opts)
+	return err == nil && !personal
+}
+
+func (unaryCarrier) AsSent(u unary, _ *received) (unary, bool) { return u, false }
+
+func (unaryCarrier) Keep(u unary, r *unaryReply, keep func(policy.Kept)) {
+	got := r.Answer.reply
+	if got == nil {
+		got = u.reply
+	}
+	reply, isProto := got.(proto.Message)
+	header := r.Answer.header
+	if !isProto || proto.Size(reply) > policy.MaxKept || slices.Contains(header[keyFallback], string(policy.FallbackStatic)) {
+		keep(policy.Kept{})
+		return
+	}
+	encoded, err := proto.Marshal(reply)
+	if err != nil {
+		keep(policy.Kept{})
+		return
+	}
+	copied := &stored{u.cc, encoded, header.Copy()}
+	copied.header.Delete("set-cookie")
+	kept := policy.Kept{Copy: copied, Size: cap(encoded)}
+	for name, values := range copied.header {
+		for _, value := range values {
+			kept.Size += len(name) + len(value) + 48
+		}
+	}
+	keep(kept)
+}
+
+func (unaryCarrier) Restore(u unary, kept policy.Kept, served policy.Served) unaryReply {
+	copied := kept.Copy.(*stored)
+	reply, isProto := u.reply.(proto.Message)
+	if !isProto {
+		return unaryReply{Err: errNotProto}
+	}
+	got := &received{header: copied.header.Copy()}
+	if served.Kind != "" {
+		got.header.Set(keyFallback, string(served.Kind))
+		got.header.Set("age", strconv.Itoa(int(served.Age/time.Second)))
+	}
+	return unaryReply{Answer: got, Err: proto.Unmarshal(copied.reply, reply)}
+}
+
+func (unaryCarrier) Static(ctx context.Context, u unary, _ string, static *policy.Static, cause error) (unaryReply, bool, error) {
+	own, hasOwn := option[defaultOption](u.opts)
+	if !hasOwn && static == nil {
+		return unaryReply{}, false, nil
+	}
+	like, isProto := u.reply.(proto.Message)
+	if !isProto {
+		return unaryReply{}, false, errNotProto
+	}
+	reply := like.ProtoReflect().New().Interface()
+	var err error
+	if !hasOwn {
+		err = decodeStatic(static, reply)
+	} else if reply, err = own.answer(ctx, cause); err != nil || reply == nil {
+		return unaryReply{}, false, nil
+	} else if got, want := reply.ProtoReflect().Descriptor(), like.ProtoReflect().Descriptor(); got != want {
+		err = fmt.Errorf("the default is a %s, and the method replies with a %s", got.FullName(), want.FullName())
+	}
+	return unaryReply{Answer: &received{reply: reply, header: marked(policy.FallbackStatic)}}, true, err
+}
+
+func marked(kind policy.FallbackKind) metadata.MD { return metadata.MD{keyFallback: {string(kind)}} }
+
+func (unaryCarrier) Queued(ctx context.Context, u unary) (policy.QueuedCall, error) {
+	req, isProto := u.req.(proto.Message)
+	if !isProto {
+		return policy.QueuedCall{}, errNotProto
+	}
+	md, _ := metadata.FromOutgoingContext(ctx)
+	body, err := proto.Marshal(req)
+	return policy.QueuedCall{Target: u.cc.Target(), Method: u.method, Header: md, Body: body}, err
+}
+
+func (unaryCarrier) Accepted(unary) unaryReply {
+	return unaryReply{Answer: &received{header: marked(policy.FallbackQueued)}, Err: queued{}}
+}
+
+// Replayer replays queued gRPC calls on conn, which should have DialOptions and
+// must add any credentials, since none are stored.
+func Replayer(conn grpc.ClientConnInterface) policy.Replayer {
+	return policy.NewReplayer(policy.GRPC, func(ctx context.Context, call policy.QueuedCall) (classify.Result, error) {
+		md := metadata.MD(call.Header).Copy()
+		md.Set(policy.HeaderIdempotencyKey, call.Key)
+		// An Empty carries any message's bytes unchanged, as unknown fields.
+		req := new(emptypb.Empty)
+		req.ProtoReflect().SetUnknown(call.Body)
+		var header, trailer metadata.MD
+		err := conn.Invoke(metadata.NewOutgoingContext(ctx, md), call.Method, req, new(emptypb.Empty),
+			Idempotent(), grpc.Header(&header), grpc.Trailer(&trailer))
+		if slices.Contains(header[keyFallback], string(policy.FallbackStatic)) {
+			return classify.Result{Class: classify.Ignored, Status: classify.NoStatus}, errors.New("the dependency refused, with a default answer")
+		}
+		return result(err, trailer), err
+	})
+}

@@ -1,0 +1,96 @@
+package grpcint
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+// StreamServerInterceptor puts the inbound policy on streams. A stream is one
+// call, and holds its permits until its handler returns.
+func StreamServerInterceptor(engine *policy.Engine) grpc.StreamServerInterceptor {
+	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		ctx := stream.Context()
+		call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}, Stream: true}
+		admission, refusal := engine.Admit(ctx, call)
+		if refusal.Rejection != nil {
+			_, err := refuse(ctx, call.Method, refusal)
+			return err
+		}
+		if admission == nil {
+			return handler(srv, stream)
+		}
+		serve := func() (err error) {
+			code := classify.NoStatus
+			defer func() { admission.Done(code) }()
+			code, err = answer(ctx, admission, handler(srv, &serverStream{stream, admission.Context(), admission.Pacer()}))
+			return err
+		}
+		if admission.Shortened() {
+			return serveUntil(admission.Context(), engine, serve)
+		}
+		return serve()
+	}
+}
+
+// serveUntil ends the stream at a deadline that the transport does not know of.
+// RecvMsg and SendMsg watch only the transport's, so nothing but returning from
+// the interceptor frees a handler that is blocked in one.
+func serveUntil(ctx context.Context, engine *policy.Engine, serve func() error) error {
+	type ending struct {
+		err      error
+		panicked any
+	}
+	ended := make(chan ending, 1)
+	go func() {
+		var end ending
+		defer func() {
+			if end.panicked = recover(); end.panicked != nil {
+				logPanic(ctx, engine, end.panicked)
+			}
+			ended <- end
+		}()
+		end.err = serve()
+	}()
+
+	deadline, _ := ctx.Deadline()
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	select {
+	case end := <-ended:
+		if end.panicked != nil {
+			panic(end.panicked)
+		}
+		return end.err
+	case <-timer.C:
+		<-ctx.Done()
+		return status.FromContextError(context.DeadlineExceeded).Err()
+	}
+}
+
+type serverStream struct {
+	grpc.ServerStream
+	ctx   context.Context
+	pacer *policy.Pacer
+}
+
+func (s *serverStream) Context() context.Context { return s.ctx }
+
+func (s *serverStream) RecvMsg(m any) error {
+	if err := s.ServerStream.RecvMsg(m); err != nil {
+		return err
+	}
+	return pace(s.ctx, s.pacer)
+}
+
+func pace(ctx context.Context, pacer *policy.Pacer) error {
+	if pacer == nil {
+		return nil
+	}
+	return status.FromContextError(pacer.Wait(ctx)).Err()
+}

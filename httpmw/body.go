@@ -1,0 +1,90 @@
+package httpmw
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+type lease = policy.Lease[*http.Response]
+
+// body ends its call when it ends.
+type body struct {
+	io.ReadCloser
+	lease   lease
+	cleanup runtime.Cleanup
+	closing atomic.Bool
+}
+
+// upgraded is the body of a 101, which is written to as well.
+type upgraded struct {
+	*body
+	io.Writer
+}
+
+// CloseWrite lets a proxy pass on a half-close.
+func (u upgraded) CloseWrite() error {
+	if conn, ok := u.Writer.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return http.ErrNotSupported
+}
+
+func hold(inner io.ReadCloser, l lease) io.ReadCloser {
+	b := &body{ReadCloser: inner, lease: l}
+	// A body that is dropped unclosed must not keep its permits for ever.
+	b.cleanup = runtime.AddCleanup(b, lease.Abandon, l)
+	if w, ok := inner.(io.Writer); ok {
+		return upgraded{b, w}
+	}
+	return b
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !b.closing.Load() {
+		if errors.Is(err, io.EOF) {
+			b.end(nil)
+		} else {
+			b.end(err)
+		}
+	}
+	return n, err
+}
+
+func (b *body) Close() error {
+	b.closing.Store(true) // A Read that this interrupts is no failure.
+	defer b.end(nil)
+	return b.ReadCloser.Close()
+}
+
+func (b *body) end(err error) {
+	b.cleanup.Stop()
+	b.lease.End(classify.Error(err), err)
+	runtime.KeepAlive(b)
+}
+
+// upload is a request body. It holds the default timeout while the program is
+// producing data, and starts it afresh whenever the peer has taken some.
+type upload struct {
+	io.ReadCloser
+	clock  policy.Clock
+	broken atomic.Bool
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	if u.clock != nil {
+		u.clock.Stop()
+		defer u.clock.Restart()
+	}
+	n, err := u.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		u.broken.Store(true)
+	}
+	return n, err
+}

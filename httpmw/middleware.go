@@ -1,0 +1,80 @@
+package httpmw
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+// Middleware returns a wrapper that puts the inbound policy on a handler. If
+// that is an *http.ServeMux, each of its patterns that no rule matches has its
+// own limiter and counts.
+//
+// A deadline ends the request's context; the handler must heed it. One that then
+// returns without writing is answered for with 504. Panics pass through.
+func Middleware(engine *policy.Engine) func(http.Handler) http.Handler {
+	return func(next http.Handler) http.Handler {
+		h := &handler{engine: engine, next: next}
+		if mux, ok := next.(*http.ServeMux); ok {
+			h.pattern = func(m policy.Message) string {
+				r := m.(message).Request
+				if r.Method == http.MethodConnect { // its "pattern" can be a raw path
+					return ""
+				}
+				_, pattern := mux.Handler(r)
+				return pattern
+			}
+		}
+		return h
+	}
+}
+
+type handler struct {
+	engine  *policy.Engine
+	next    http.Handler
+	pattern func(policy.Message) string
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	call := policy.Call{Pattern: h.pattern}
+	describe(&call, r, r.Host)
+	call.Timeout, call.HasTimeout = timeout(r.Header)
+
+	switch admission, refusal := h.engine.Admit(r.Context(), call); {
+	case admission != nil:
+		h.serve(w, r, admission)
+	case refusal.Static != nil:
+		writeStatic(w, refusal.Static)
+	case refusal.Rejection != nil:
+		writeRejection(w, refusal.Rejection)
+	default:
+		h.next.ServeHTTP(w, r)
+	}
+}
+
+func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *policy.Admission) {
+	status := classify.NoStatus
+	inner := r.WithContext(admission.Context())
+	defer func() {
+		// Outer middleware reads the pattern from its own request, and the server
+		// removes the files of an upload through it.
+		r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
+		admission.Done(status)
+	}()
+
+	response := &response{writer: w, admission: admission}
+	h.next.ServeHTTP(response.wrap(), inner)
+	if response.status == 0 {
+		if err := inner.Context().Err(); errors.Is(err, context.DeadlineExceeded) {
+			response.writeHeader(http.StatusGatewayTimeout)
+		} else if err != nil {
+			return
+		} else {
+			response.status = http.StatusOK
+		}
+	}
+	status = classify.Status(response.status)
+}

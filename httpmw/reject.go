@@ -1,0 +1,143 @@
+package httpmw
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+// problem is an error response, made ahead of time because a flood needs many.
+// Its header values are shared, and have no room to be appended to.
+type problem struct {
+	status int
+	reason []string
+	body   []byte
+}
+
+func newProblem(status int, reason policy.Reason, detail string) *problem {
+	body := fmt.Sprintf(`{"type":"about:blank","title":%q,"status":%d,"detail":%q`, http.StatusText(status), status, detail)
+	if reason == "" {
+		return &problem{status: status, body: []byte(body + "}\n")}
+	}
+	return &problem{status, []string{string(reason)}, fmt.Appendf(nil, "%s,\"reason\":%q}\n", body, reason)}
+}
+
+var (
+	rejections = map[policy.Reason]*problem{
+		policy.RateLimited:      newProblem(http.StatusTooManyRequests, policy.RateLimited, "The rate limit is used up."),
+		policy.Overloaded:       newProblem(http.StatusServiceUnavailable, policy.Overloaded, "The service is overloaded."),
+		policy.BulkheadFull:     newProblem(http.StatusServiceUnavailable, policy.BulkheadFull, "Too many such calls are in flight."),
+		policy.SwitchedOff:      newProblem(http.StatusServiceUnavailable, policy.SwitchedOff, "This feature is switched off."),
+		policy.ReadOnly:         newProblem(http.StatusServiceUnavailable, policy.ReadOnly, "The service is read-only for now."),
+		policy.DeadlineTooShort: newProblem(http.StatusGatewayTimeout, policy.DeadlineTooShort, "Too little time is left to begin."),
+	}
+	unavailable = newProblem(http.StatusServiceUnavailable, "", "A dependency is unavailable.")
+	timedOut    = newProblem(http.StatusGatewayTimeout, "", "A dependency did not answer in time.")
+	failed      = newProblem(http.StatusBadGateway, "", "A dependency failed.")
+
+	problemJSON = []string{"application/problem+json"}
+	no          = []string{"false"}
+)
+
+func (p *problem) write(w http.ResponseWriter, header http.Header) {
+	header["Content-Type"] = problemJSON
+	w.WriteHeader(p.status)
+	_, _ = w.Write(p.body) // The client may be gone.
+}
+
+// ownReason tells a rejection by middleware nested in this process from a
+// dependency's that a proxy has copied: only ours is the very same slice.
+func ownReason(values []string) bool {
+	p := rejections[policy.Reason(values[0])]
+	return p != nil && &p.reason[0] == &values[0]
+}
+
+func writeRejection(w http.ResponseWriter, rejection *policy.Rejection) {
+	p, header := rejections[rejection.Reason], w.Header()
+	header[headerRejectReason] = p.reason
+	if rejection.RetryAfter <= 0 {
+		header[headerShouldRetry] = no
+		p.write(w, header)
+		return
+	}
+	seconds := strconv.FormatInt(int64((rejection.RetryAfter-1)/time.Second)+1, 10)
+	values := &[3]string{seconds}
+	header[headerRetryAfter] = values[0:1:1]
+	if rejection.Reason == policy.RateLimited {
+		values[1], values[2] = rateLimitHeaders(rejection, seconds)
+		header[headerRateLimit], header[headerRateLimitPolicy] = values[1:2:2], values[2:3:3]
+	}
+	p.write(w, header)
+}
+
+// rateLimitHeaders follows draft 11 of the IETF's RateLimit headers, whose
+// quota and window are whole numbers and whose name is printable ASCII.
+func rateLimitHeaders(rejection *policy.Rejection, seconds string) (state, quota string) {
+	name := strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' || r == '"' || r == '\\' {
+			return '_'
+		}
+		return r
+	}, rejection.Rule)
+	rate := rejection.Rate
+	window := math.Ceil(max(rate.Per.Seconds(), 1/rate.PerSecond()))
+
+	text := append(append(append(make([]byte, 0, 128), '"'), name...), `";r=0;t=`...)
+	text = append(text, seconds...)
+	split := len(text)
+	text = append(append(append(text, '"'), name...), `";q=`...)
+	text = strconv.AppendInt(text, int64(math.Round(rate.PerSecond()*window)), 10)
+	both := string(strconv.AppendInt(append(text, ";w="...), int64(window), 10))
+	return both[:split], both[split:]
+}
+
+// writeUnavailable answers for a dependency's rejection, whose status and
+// advice are about the dependency and would mislead our own caller.
+func writeUnavailable(w http.ResponseWriter) {
+	header := w.Header()
+	for _, name := range [...]string{
+		headerRejectReason, headerRetryAfter, headerRateLimit, headerRateLimitPolicy, "Content-Length", "Content-Encoding",
+	} {
+		delete(header, name)
+	}
+	header[headerShouldRetry] = no
+	unavailable.write(w, header)
+}
+
+func writeStatic(w http.ResponseWriter, static *policy.Static) {
+	markStatic(w.Header(), static)
+	w.WriteHeader(static.Status)
+	_, _ = io.WriteString(w, static.Body) // The client may be gone.
+}
+
+func markStatic(header http.Header, static *policy.Static) {
+	header.Set("Content-Type", static.ContentType)
+	header.Set(policy.HeaderFallback, string(policy.FallbackStatic))
+	// A cache must not go on serving it once the real answer is back.
+	header.Set("Cache-Control", "no-store")
+}
+
+// Error answers a request for a dependency's error, and gives away none of its
+// text: 202 for policy.ErrQueued, 503 and "don't retry" for a rejection, 504 for
+// a timeout and 502 for the rest. Use it in a ReverseProxy's ErrorHandler too.
+func Error(w http.ResponseWriter, err error) {
+	switch {
+	case errors.Is(err, policy.ErrQueued):
+		w.Header().Set(policy.HeaderFallback, string(policy.FallbackQueued))
+		w.WriteHeader(http.StatusAccepted)
+	case errors.Is(err, policy.ErrRejected):
+		writeUnavailable(w)
+	case classify.Error(err).Class == classify.Timeout:
+		timedOut.write(w, w.Header())
+	default:
+		failed.write(w, w.Header())
+	}
+}

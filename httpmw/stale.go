@@ -1,0 +1,205 @@
+package httpmw
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+// A client that serves many users is a shared cache, in the terms of RFC 9111.
+
+// stored is a whole response.
+type stored struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+func (t *transport) Identify(_ context.Context, out outgoing, f *policy.Fingerprint) bool {
+	if out.Request == nil {
+		return false
+	}
+	control := parseCacheControl(out.Header)
+	if len(out.Header["Cookie"]) > 0 || control.noStore || control.revalidate {
+		return false
+	}
+	f.Add(t.id)
+	for _, field := range [...]string{out.Host, out.URL.Scheme, out.URL.User.String(), out.URL.Host, out.URL.RequestURI()} {
+		f.Add(field)
+	}
+	f.AddHeaders(out.Header)
+	body, err := out.bodyBytes()
+	f.Add(string(body))
+	return err == nil
+}
+
+func (o outgoing) bodyBytes() ([]byte, error) {
+	if o.bodyTaken == nil {
+		return nil, nil
+	}
+	if o.GetBody == nil {
+		return nil, errors.New("its body can be read only once")
+	}
+	tooLarge := errors.New("its body is too large")
+	if o.ContentLength > policy.MaxKept {
+		return nil, tooLarge
+	}
+	body, err := o.GetBody()
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(io.LimitReader(body, policy.MaxKept+1))
+	if len(data) > policy.MaxKept {
+		return nil, tooLarge
+	}
+	return data, err
+}
+
+func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
+	out.Request = resp.Request
+	return out, true
+}
+
+func (*transport) Keep(out outgoing, r *reply, keep func(policy.Kept)) {
+	resp := r.Answer
+	kept, ok := storable(out.Request, resp)
+	if !ok {
+		keep(policy.Kept{})
+		return
+	}
+	copied := &stored{status: resp.StatusCode, header: resp.Header.Clone()}
+	delete(copied.header, "Set-Cookie")
+	for name, values := range copied.header {
+		for _, value := range values {
+			kept.Size += len(name) + len(value) + 48
+		}
+	}
+	kept.Copy = copied
+	if resp.Body == http.NoBody || out.Method == http.MethodHead {
+		keep(kept)
+		return
+	}
+	copied.body = make([]byte, 0, max(resp.ContentLength, 0))
+	resp.Body = &recorder{ReadCloser: resp.Body, length: resp.ContentLength, stored: copied, kept: kept, keep: keep}
+}
+
+// storable applies HTTP's caching rules, and returns the ages that they give.
+func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool) {
+	switch resp.StatusCode {
+	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
+		http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect:
+	default:
+		return kept, false
+	}
+	control := parseCacheControl(resp.Header)
+	if control.noStore || control.private || resp.ContentLength > policy.MaxKept || len(resp.Trailer) > 0 ||
+		len(req.Header["Authorization"]) > 0 && !control.shareable ||
+		strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream) ||
+		first(resp.Header, policy.HeaderFallback) == string(policy.FallbackStatic) {
+		return kept, false
+	}
+	for name := range members(resp.Header["Vary"]) {
+		if name == "*" || !new(policy.Fingerprint).Covers(name) {
+			return kept, false
+		}
+	}
+	kept.Age, _ = classify.Count(first(resp.Header, "Age"), time.Second)
+	kept.Age = min(kept.Age, longest)
+	if control.revalidate {
+		kept.MaxAge = -1
+	} else if control.hasStaleIfError {
+		kept.MaxAge = max(control.maxAge+control.staleIfError, 1)
+	}
+	return kept, true
+}
+
+func (*transport) Restore(out outgoing, kept policy.Kept, served policy.Served) reply {
+	copied := kept.Copy.(*stored)
+	resp := newResponse(out.Request, copied.status, copied.header.Clone(), copied.body)
+	if served.Kind != "" {
+		resp.Header.Set(policy.HeaderFallback, string(served.Kind))
+		resp.Header.Set("Age", strconv.Itoa(int(served.Age/time.Second)))
+	}
+	return reply{Answer: resp, Result: result(resp)}
+}
+
+func newResponse(req *http.Request, status int, header http.Header, body []byte) *http.Response {
+	resp := &http.Response{
+		Status: strconv.Itoa(status) + " " + http.StatusText(status), StatusCode: status,
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		Header: header, Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body)), Request: req,
+	}
+	if req.Method == http.MethodHead {
+		resp.Body, resp.ContentLength = http.NoBody, -1
+		if length, err := strconv.ParseInt(first(header, "Content-Length"), 10, 64); err == nil {
+			resp.ContentLength = length
+		}
+	}
+	return resp
+}
+
+// recorder copies a body as its caller reads it, so that nothing is delayed.
+type recorder struct {
+	io.ReadCloser
+	length int64
+	// reading is held through each Read.
+	reading sync.Mutex
+	stored  *stored
+	kept    policy.Kept
+	// keep is nil once it has been called.
+	keep func(policy.Kept)
+}
+
+func (r *recorder) Read(p []byte) (int, error) {
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	n, err := r.ReadCloser.Read(p)
+	switch {
+	case r.keep == nil:
+	case len(r.stored.body)+n > policy.MaxKept:
+		r.finish(policy.Kept{})
+	default:
+		r.stored.body = append(r.stored.body, p[:n]...)
+		if errors.Is(err, io.EOF) || int64(len(r.stored.body)) == r.length {
+			r.kept.Size += cap(r.stored.body)
+			r.finish(r.kept)
+		} else if err != nil {
+			r.finish(policy.Kept{Cut: true})
+		}
+	}
+	return n, err
+}
+
+func (r *recorder) finish(kept policy.Kept) {
+	r.keep(kept)
+	r.keep, r.stored, r.kept = nil, nil, policy.Kept{}
+}
+
+// Close reads the little that may be left, since a JSON decoder stops at the
+// end of its value. It must also be able to interrupt a Read.
+func (r *recorder) Close() error {
+	if r.reading.TryLock() {
+		unfinished := r.keep != nil
+		r.reading.Unlock()
+		if unfinished {
+			drain(r, r.ReadCloser, 64<<10, 5*time.Millisecond)
+		}
+	}
+	err := r.ReadCloser.Close()
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	if r.keep != nil {
+		r.finish(policy.Kept{Cut: true})
+	}
+	return err
+}

@@ -1,0 +1,211 @@
+package httpmw
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+// Transport returns a RoundTripper that puts the outbound policy on base, or on
+// http.DefaultTransport if base is nil. A local refusal is a *policy.Rejection.
+// A call holds its permits until its response body is read to the end or closed.
+func Transport(engine *policy.Engine, base http.RoundTripper, opts ...Option) http.RoundTripper {
+	if base == nil {
+		base = http.DefaultTransport
+	}
+	t := &transport{engine: engine, base: base, id: rand.Text()}
+	for _, opt := range opts {
+		opt(t)
+	}
+	return t
+}
+
+// Option configures a Transport.
+type Option func(*transport)
+
+// WithDefault answers for the named rule when a call is refused or fails and
+// there is no stale answer, in place of the rule's static one. cause is what
+// went wrong; if answer fails too, the caller gets the original result.
+func WithDefault(rule string, answer func(req *http.Request, cause error) (*http.Response, error)) Option {
+	return func(t *transport) {
+		if t.defaults == nil {
+			t.defaults = map[string]func(*http.Request, error) (*http.Response, error){}
+		}
+		t.defaults[rule] = answer
+	}
+}
+
+type idempotentKey struct{}
+
+// Idempotent returns a copy of req that may be sent twice, whatever its method.
+func Idempotent(req *http.Request) *http.Request {
+	// The URL ties the promise to this request, should its context be reused.
+	return req.WithContext(context.WithValue(req.Context(), idempotentKey{}, req.URL))
+}
+
+type transport struct {
+	engine   *policy.Engine
+	base     http.RoundTripper
+	defaults map[string]func(*http.Request, error) (*http.Response, error)
+	// id keeps one client's stored answers from another, whose base may hold
+	// other credentials.
+	id string
+}
+
+// outgoing is a request, across its attempts.
+type outgoing struct {
+	*http.Request
+	// bodyTaken is nil if there is no body, and set once an attempt has the original.
+	bodyTaken *atomic.Bool
+}
+
+func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	out := outgoing{Request: req}
+	call := policy.Call{HasDefault: t.defaults != nil}
+	describe(&call, req, req.URL.Host)
+	if classify.Request(req.Method, nil) == classify.Unsafe {
+		call.Idempotent = classify.Request(req.Method, req.Header) != classify.Unsafe ||
+			req.Context().Value(idempotentKey{}) == req.URL
+	}
+	if req.Body != nil && req.Body != http.NoBody {
+		out.bodyTaken, call.Once = new(atomic.Bool), req.GetBody == nil
+		defer out.closeUnsentBody()
+	}
+	call.Stream = len(req.Header["Upgrade"]) > 0 || strings.HasPrefix(first(req.Header, "Accept"), eventStream)
+
+	reply := policy.Send(req.Context(), t.engine, call, out, t)
+	if reply.Err != nil {
+		return nil, reply.Err
+	}
+	if reply.Lease != nil {
+		reply.Answer.Body = hold(reply.Answer.Body, reply.Lease)
+	}
+	return reply.Answer, nil
+}
+
+const eventStream = "text/event-stream"
+
+func (o outgoing) closeUnsentBody() {
+	if !o.bodyTaken.Swap(true) {
+		_ = o.Body.Close()
+	}
+}
+
+// CloseIdleConnections passes on http.Client's call.
+func (t *transport) CloseIdleConnections() {
+	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+type reply = policy.Reply[*http.Response]
+
+func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attempt) reply {
+	req := out.WithContext(ctx)
+	req.Header = tell(out.Request, &attempt)
+	if out.bodyTaken != nil {
+		if out.bodyTaken.Swap(true) {
+			var err error
+			if req.Body, err = out.GetBody(); err != nil {
+				return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
+			}
+		}
+		// A small body in memory is sent at once, and is faster left unwrapped.
+		if out.GetBody == nil || req.ContentLength <= 0 || req.ContentLength > 64<<10 {
+			req.Body = &upload{ReadCloser: req.Body, clock: attempt.Clock}
+		}
+	}
+
+	resp, err := t.base.RoundTrip(req)
+	if err != nil {
+		if body, ok := req.Body.(*upload); ok && body.broken.Load() {
+			// The caller's own reader failed, as when a proxy's client goes away.
+			return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
+		}
+		return reply{Err: err, Result: classify.Error(err)}
+	}
+	if resp.Body == nil {
+		resp.Body = http.NoBody
+	}
+	return reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
+}
+
+// tell returns the request's headers with what the peer is to know of an attempt.
+func tell(req *http.Request, attempt *policy.Attempt) http.Header {
+	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && !attempt.Scrub && !attempt.Racing {
+		return req.Header
+	}
+	header := make(http.Header, len(req.Header)+1)
+	maps.Copy(header, req.Header)
+	if attempt.Timeout > 0 {
+		header[headerTimeout] = []string{strconv.FormatInt(max(attempt.Timeout.Milliseconds(), 1), 10)}
+	}
+	if attempt.Retry > 0 {
+		header.Set(policy.HeaderRetryAttempt, strconv.Itoa(attempt.Retry))
+	}
+	if attempt.Key != "" {
+		header.Set(policy.HeaderIdempotencyKey, attempt.Key)
+	}
+	if attempt.Scrub {
+		delete(header, policy.HeaderPriority)
+		delete(header, policy.HeaderCaller)
+	}
+	if redirectedAway(req) {
+		return header
+	}
+	if attempt.Priority != 0 {
+		header.Set(policy.HeaderPriority, attempt.Priority.String())
+	}
+	if attempt.Caller != "" {
+		header.Set(policy.HeaderCaller, attempt.Caller)
+	}
+	return header
+}
+
+// redirectedAway reports whether redirects have led to another host than the
+// one that the program asked for.
+func redirectedAway(req *http.Request) bool {
+	origin := req
+	for origin.Response != nil && origin.Response.Request != nil {
+		origin = origin.Response.Request
+	}
+	return origin.URL.Host != req.URL.Host
+}
+
+func (*transport) Fail(out outgoing, status classify.Status) reply {
+	if status == classify.NoStatus {
+		err := fmt.Errorf("spillway: injected fault: %w", syscall.ECONNRESET)
+		return reply{Err: err, Result: classify.Error(err)}
+	}
+	if !status.IsHTTP() {
+		status = http.StatusServiceUnavailable
+	}
+	resp := newResponse(out.Request, int(status), http.Header{"Content-Type": {"text/plain"}}, []byte("spillway: injected fault\n"))
+	return reply{Answer: resp, Result: result(resp)}
+}
+
+// Discard drains a little, because HTTP/1 drops a connection whose body was not
+// read to its end. An endless or trickling body is cut off.
+func (*transport) Discard(resp *http.Response) {
+	if resp.ProtoMajor < 2 && resp.StatusCode != http.StatusSwitchingProtocols {
+		drain(resp.Body, resp.Body, 64<<10, 50*time.Millisecond)
+	}
+	_ = resp.Body.Close()
+}
+
+func drain(from io.Reader, body io.Closer, most int64, patience time.Duration) {
+	timer := time.AfterFunc(patience, func() { _ = body.Close() })
+	defer timer.Stop()
+	_, _ = io.CopyN(io.Discard, from, most) // It ends in an error either way.
+}

@@ -1,0 +1,101 @@
+// Package httpmw puts a policy on net/http: [Middleware] on a server's
+// handlers, and [Transport] on a client. It translates; the engine decides.
+package httpmw
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/clientaddr"
+	"github.com/spillway/spillway/policy"
+)
+
+const (
+	headerTimeout      = "X-Request-Timeout-Ms"
+	headerShouldRetry  = "X-Should-Retry"
+	headerRejectReason = "X-Reject-Reason"
+	headerRetryAfter   = "Retry-After"
+	// net/http spells these so; header names have no case.
+	headerRateLimit       = "Ratelimit"
+	headerRateLimitPolicy = "Ratelimit-Policy"
+)
+
+// message shows a request to the engine.
+type message struct{ *http.Request }
+
+func (m message) Values(_ context.Context, name string) []string {
+	if name == "Host" { // net/http moves it out of the map
+		return []string{m.Host}
+	}
+	return m.Header[name]
+}
+func (m message) Peer(context.Context) netip.Addr    { return clientaddr.Parse(m.RemoteAddr) }
+func (message) Safety(method string) classify.Safety { return classify.Request(method, nil) }
+
+// describe fills in what both directions read from a request.
+func describe(call *policy.Call, r *http.Request, host string) {
+	call.Protocol, call.Message = policy.HTTP, message{r}
+	call.Target, call.Method, call.Path, call.Query = host, r.Method, r.URL.EscapedPath(), r.URL.RawQuery
+	if call.Method == "" {
+		call.Method = http.MethodGet
+	}
+}
+
+func first(header http.Header, canonicalName string) string {
+	if values := header[canonicalName]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
+// timeout returns the shortest time that the request's headers allow. One that
+// makes no sense is passed over.
+func timeout(header http.Header) (shortest time.Duration, found bool) {
+	note := func(d time.Duration, ok bool) {
+		if ok && (!found || d < shortest) {
+			shortest, found = d, true
+		}
+	}
+	for _, value := range header[headerTimeout] {
+		note(classify.Count(value, time.Millisecond))
+	}
+	for _, value := range header["Grpc-Timeout"] {
+		note(grpcTimeout(value))
+	}
+	for _, name := range [...]string{"Connect-Timeout-Ms", "X-Envoy-Expected-Rq-Timeout-Ms"} {
+		for _, value := range header[name] {
+			d, ok := classify.Count(value, time.Millisecond)
+			note(d, ok && d > 0) // Envoy's zero is no timeout, and Connect has no zero.
+		}
+	}
+	return shortest, found
+}
+
+func grpcTimeout(value string) (time.Duration, bool) {
+	if len(value) < 2 || len(value) > 9 {
+		return 0, false
+	}
+	unit := strings.IndexByte("HMSmun", value[len(value)-1])
+	if unit < 0 {
+		return 0, false
+	}
+	units := [...]time.Duration{time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}
+	return classify.Count(value[:len(value)-1], units[unit])
+}
+
+// result classifies a response by its status and what it says about retrying.
+func result(resp *http.Response) classify.Result {
+	var signals classify.Signals
+	if resp.StatusCode >= http.StatusBadRequest {
+		signals.Reason = first(resp.Header, headerRejectReason)
+		signals.Stop = strings.EqualFold(first(resp.Header, headerShouldRetry), "false")
+		if value := first(resp.Header, headerRetryAfter); value != "" {
+			signals.Wait, signals.HasWait = classify.RetryAfter(value, time.Now())
+		}
+	}
+	return classify.Answer(classify.Status(resp.StatusCode), signals)
+}
