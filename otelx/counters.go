@@ -66,7 +66,7 @@ func (c *counters) count(ctx context.Context, e *policy.Event) {
 		c.fallbacks.Add(ctx, 1, c.labels.with(e.Route, fallbackKey, string(e.Fallback)).add...)
 	case policy.EventBreaker:
 		c.changes.Add(ctx, 1, c.labels.with(e.Route, stateKey, string(e.Change.To)).add...)
-		if e.Change.To == policy.Open {
+		if e.Change.To == policy.StateOpen {
 			c.trips.Add(ctx, 1, c.labels.route(e.Route).add...)
 		}
 	case policy.EventStore:

@@ -68,7 +68,7 @@ func (s spans) reject(ctx context.Context, e *policy.Event) {
 
 func (s spans) breaker(ctx context.Context, e *policy.Event) {
 	switch change := e.Change; {
-	case change.To == policy.Open:
+	case change.To == policy.StateOpen:
 		span := s.start(ctx, spanname.Trip, e, change.Cause)
 		span.SetAttributes(
 			attribute.String("spillway.breaker.from", string(change.From)),
@@ -80,7 +80,7 @@ func (s spans) breaker(ctx context.Context, e *policy.Event) {
 		)
 		span.SetStatus(codes.Error, change.Cause)
 		span.End()
-	case change.From == policy.HalfOpen:
+	case change.From == policy.StateHalfOpen:
 		s.start(ctx, spanname.Recover, e, "probes_passed").End()
 	}
 }

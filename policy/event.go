@@ -40,8 +40,8 @@ const (
 	EventFallback
 	// EventFault marks an injected fault. It has Status; Duration is the delay.
 	EventFault
-	// EventBreaker has Change. A change to Open is a trip, and one from
-	// HalfOpen to Ramping or Closed is a recovery.
+	// EventBreaker has Change. A change to StateOpen is a trip, and one from
+	// StateHalfOpen to any other is a recovery.
 	EventBreaker
 	// EventStore reports that cluster limits fell back because of Err, or,
 	// with no Err, that they returned to the store.
@@ -125,10 +125,10 @@ type BreakerState string
 
 // The states, in the order that a recovery passes through them.
 const (
-	Open     BreakerState = "open"
-	HalfOpen BreakerState = "half_open"
-	Ramping  BreakerState = "ramping"
-	Closed   BreakerState = "closed"
+	StateOpen     BreakerState = "open"
+	StateHalfOpen BreakerState = "half_open"
+	StateRamping  BreakerState = "ramping"
+	StateClosed   BreakerState = "closed"
 )
 
 // BreakerChange is one change of a breaker's state.

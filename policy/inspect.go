@@ -60,9 +60,9 @@ func (p *plan) status(now instant) RouteStatus {
 
 	switch b := p.rule.Breaker; {
 	case b != nil && b.Force == ForceOpen:
-		s.Breaker, s.Forced = Open, true
+		s.Breaker, s.Forced = StateOpen, true
 	case b != nil && b.Force == ForceClosed:
-		s.Breaker, s.Forced = Closed, true
+		s.Breaker, s.Forced = StateClosed, true
 	case p.breaks:
 		s.Breaker = breakerStates[p.breaker.State()]
 	}

@@ -23,7 +23,7 @@ const rejected = classify.Ignored + 1
 var fallbackKinds = [...]FallbackKind{FallbackStale, FallbackStatic, FallbackQueued}
 
 var breakerStates = [...]BreakerState{
-	breaker.Closed: Closed, breaker.Open: Open, breaker.HalfOpen: HalfOpen, breaker.Ramping: Ramping,
+	breaker.Closed: StateClosed, breaker.Open: StateOpen, breaker.HalfOpen: StateHalfOpen, breaker.Ramping: StateRamping,
 }
 
 // counts are what Status reports of a route.
@@ -133,13 +133,13 @@ func (r *request) reportBreaker() {
 			Calls: c.Calls, Failures: c.Failures, Slow: c.Slow, Consecutive: c.Consecutive, OpenFor: c.OpenFor,
 		}
 		log := e.log.With("rule", info.Rule, "target", info.Target, "method", info.Method, "pattern", info.Pattern)
-		if change.To == Open {
+		if change.To == StateOpen {
 			e.historyMu.Lock()
 			e.trips = slices.Insert(e.trips[:min(len(e.trips), keptTrips-1)], 0, Trip{*info, change})
 			e.historyMu.Unlock()
 			log.WarnContext(c.Context, "spillway: breaker opened", "cause", c.Cause,
 				"calls", c.Calls, "failures", c.Failures, "slow", c.Slow, "open_for", c.OpenFor)
-		} else if change.From == HalfOpen {
+		} else if change.From == StateHalfOpen {
 			log.InfoContext(c.Context, "spillway: breaker recovered")
 		}
 		e.emit(c.Context, Event{Kind: EventBreaker, Route: info, Change: &change})
