@@ -23,6 +23,7 @@ type commands struct {
 	// Policy files.
 
 	// Measuring and rehearsing.
+	Calibrate calibrateCommand `cmd:"" help:"Find the load that an endpoint can take, and the limits to set."`
 
 	// The config centre.
 
