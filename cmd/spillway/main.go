@@ -26,6 +26,14 @@ type commands struct {
 	Calibrate calibrateCommand `cmd:"" help:"Find the load that an endpoint can take, and the limits to set."`
 
 	// The config centre.
+	Pull     pullCommand     `cmd:"" help:"Print a service's policy from the config centre."`
+	Push     pushCommand     `cmd:"" help:"Validate a policy and make it a service's latest version."`
+	History  historyCommand  `cmd:"" help:"List who changed a service's policy, when and why."`
+	Diff     diffCommand     `cmd:"" help:"Compare versions of a service's policy, or one with a file."`
+	Rollback rollbackCommand `cmd:"" help:"Return a service to an earlier version."`
+	Promote  promoteCommand  `cmd:"" help:"Widen a canary to more instances, or to all."`
+	Withdraw withdrawCommand `cmd:"" help:"End a canary."`
+	Switch   switchCommand   `cmd:"" help:"Turn one switch on or off on every instance."`
 
 	// Queued writes.
 }

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spillway/spillway/etcdx"
+	"github.com/spillway/spillway/policy"
+)
+
+type pushCommand struct {
+	changeFlags
+	File  string        `arg:"" help:"The policy file."`
+	Base  int           `placeholder:"VERSION" help:"The version that you edited. The push is refused unless it is still the latest. Leave it out for a service's first."`
+	Share instanceShare `default:"100%" help:"Send it to this share of instances only, as a canary."`
+}
+
+func (cmd *pushCommand) Run(ctx context.Context, c *console) error {
+	text, err := readDraft(cmd.File)
+	if err != nil {
+		return err
+	}
+	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
+		v, err := centre.Push(ctx, etcdx.Draft{Name: cmd.File, Text: text, Base: cmd.Base, Share: policy.Ratio(cmd.Share)}, note)
+		if errors.Is(err, etcdx.ErrConflict) {
+			err = fmt.Errorf("%w\n`spillway diff SERVICE FILE` shows what the push would change; give the latest version as --base", err)
+		}
+		return v, err
+	})
+}
+
+type rollbackCommand struct {
+	changeFlags
+	Version int `arg:"" help:"The version whose text every instance gets, switches and all."`
+}
+
+func (cmd *rollbackCommand) Run(ctx context.Context, c *console) error {
+	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
+		return centre.Rollback(ctx, cmd.Version, note)
+	})
+}
+
+type promoteCommand struct {
+	changeFlags
+	Version int           `arg:"" help:"The canary, which must be the latest version."`
+	Share   instanceShare `default:"100%" help:"Widen it to this share of instances."`
+}
+
+func (cmd *promoteCommand) Run(ctx context.Context, c *console) error {
+	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
+		return centre.Promote(ctx, cmd.Version, policy.Ratio(cmd.Share), note)
+	})
+}
+
+type withdrawCommand struct {
+	changeFlags
+	Version int `arg:"" help:"The canary, which must be the latest version."`
+}
+
+func (cmd *withdrawCommand) Run(ctx context.Context, c *console) error {
+	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
+		return centre.Withdraw(ctx, cmd.Version, note)
+	})
+}
+
+type switchCommand struct {
+	changeFlags
+	Name  string `arg:"" help:"A key under switches: in the policy."`
+	State string `arg:"" enum:"on,off" help:"on or off."`
+}
+
+func (cmd *switchCommand) Run(ctx context.Context, c *console) error {
+	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
+		return centre.Switch(ctx, cmd.Name, cmd.State == "on", note)
+	})
+}
