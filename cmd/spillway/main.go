@@ -36,6 +36,7 @@ type commands struct {
 	Switch   switchCommand   `cmd:"" help:"Turn one switch on or off on every instance."`
 
 	// Queued writes.
+	Queue queueCommand `cmd:"" help:"List and replay the queued calls that were given up."`
 }
 
 // errFindings ends a command with status 1. Returned bare it prints nothing,
