@@ -92,3 +92,7 @@ func statusAttributes(status classify.Status) []attribute.KeyValue {
 	}
 	return nil
 }
+
+func serviceAttribute(engine *policy.Engine) attribute.KeyValue {
+	return text(serviceKey, engine.Config().Service)
+}

@@ -71,13 +71,13 @@ func (c *counters) count(ctx context.Context, e *policy.Event) {
 		}
 	case policy.EventStore:
 		if e.Err != nil {
-			c.storeFallbacks.Add(ctx, 1)
+			c.storeFallbacks.Add(ctx, 1, metric.WithAttributes(serviceAttribute(e.Engine)))
 		}
 	case policy.EventReload:
 		result := "applied"
 		if e.Err != nil {
 			result = "refused"
 		}
-		c.reloads.Add(ctx, 1, metric.WithAttributes(resultKey.String(result)))
+		c.reloads.Add(ctx, 1, metric.WithAttributes(serviceAttribute(e.Engine), resultKey.String(result)))
 	}
 }

@@ -49,17 +49,26 @@ func Observer(opts ...Option) policy.Observer {
 	return &observer{
 		spans:    spans{tracer: p.tracer.Tracer(scope), labels: labels},
 		counters: newCounters(meter, labels),
+		gauges:   newGauges(meter),
 	}
 }
 
 type observer struct {
 	spans    spans
 	counters *counters
+	gauges   *gauges
 }
 
 func (o *observer) Observe(ctx context.Context, event policy.Event) {
-	o.counters.count(ctx, &event)
-	o.spans.record(ctx, &event)
+	switch event.Kind {
+	case policy.EventStart:
+		o.gauges.follow(event.Engine)
+	case policy.EventStop:
+		o.gauges.forget(event.Engine)
+	default:
+		o.counters.count(ctx, &event)
+		o.spans.record(ctx, &event)
+	}
 }
 
 // handled gives an SDK's complaint to OpenTelemetry's error handler. The value

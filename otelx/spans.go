@@ -90,7 +90,7 @@ func (s spans) store(ctx context.Context, e *policy.Event) {
 	if e.Err != nil {
 		name, reason = spanname.StoreFallback, "store_away"
 	}
-	_, span := s.tracer.Start(ctx, name, trace.WithAttributes(reasonKey.String(reason)))
+	_, span := s.tracer.Start(ctx, name, trace.WithAttributes(serviceAttribute(e.Engine), reasonKey.String(reason)))
 	if e.Err != nil {
 		span.SetStatus(codes.Error, validText(e.Err.Error()))
 	}
