@@ -1,0 +1,94 @@
+package admin
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/spillway/spillway/policy"
+)
+
+// policyText writes a policy as a policy file would. It works from the Config,
+// so it also covers one built in code, and shows none of a file's comments.
+func policyText(cfg policy.Config) string {
+	var text strings.Builder
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(nodeOf(reflect.ValueOf(cfg))); err != nil {
+		return "# The policy cannot be shown: " + err.Error()
+	}
+	return text.String()
+}
+
+func nodeOf(v reflect.Value) *yaml.Node {
+	if word, ok := wordOf(v); ok {
+		return &yaml.Node{Kind: yaml.ScalarNode, Value: word}
+	}
+	node := &yaml.Node{Kind: yaml.MappingNode}
+	switch v.Kind() {
+	case reflect.Pointer:
+		return nodeOf(v.Elem())
+	case reflect.String:
+		node.SetString(v.String())
+		return node
+	case reflect.Slice:
+		node.Kind = yaml.SequenceNode
+		for _, item := range v.Seq2() {
+			node.Content = append(node.Content, nodeOf(item))
+		}
+	case reflect.Map:
+		keys := v.MapKeys()
+		slices.SortFunc(keys, func(a, b reflect.Value) int { return cmp.Compare(a.String(), b.String()) })
+		for _, key := range keys {
+			node.Content = append(node.Content, nodeOf(key), nodeOf(v.MapIndex(key)))
+		}
+	default:
+		for field, value := range v.Fields() {
+			if key := field.Tag.Get("yaml"); field.IsExported() && key != "-" && !value.IsZero() {
+				node.Content = append(node.Content, nodeOf(reflect.ValueOf(key)), nodeOf(value))
+			}
+		}
+	}
+	nested := func(n *yaml.Node) bool { return n.Kind != yaml.ScalarNode }
+	if len(node.Content) <= 8 && !slices.ContainsFunc(node.Content, nested) {
+		node.Style = yaml.FlowStyle
+	}
+	return node
+}
+
+// wordOf writes a value that is neither free text nor made of others.
+func wordOf(v reflect.Value) (string, bool) {
+	switch value := v.Interface().(type) {
+	case bool:
+		return onOrOff(value), true
+	case policy.Toggle:
+		return onOrOff(value == policy.On), true
+	case time.Time:
+		return value.Format(time.RFC3339Nano), true
+	case time.Duration, int:
+		if v.Int() == policy.Off {
+			return "off", true
+		}
+		return fmt.Sprint(value), true
+	case fmt.Stringer:
+		return value.String(), true
+	}
+	if v.Kind() == reflect.Struct {
+		if off := v.FieldByName("Off"); off.IsValid() && off.Bool() {
+			return "off", true
+		}
+	}
+	return "", false
+}
+
+func onOrOff(on bool) string {
+	if on {
+		return "on"
+	}
+	return "off"
+}
