@@ -135,7 +135,7 @@ func (l *link) serve() {
 		for _, j := range jobs {
 			commands = append(commands, j.command)
 		}
-		dog.arm(l.timeout-time.Since(jobs[0].queued), func() {
+		dog.arm(jobs[0].queued.Add(l.timeout), func() {
 			cancel()
 			var keys []string
 			for _, j := range jobs {
@@ -157,51 +157,4 @@ func (l *link) serve() {
 		}
 	}
 	l.running.Done()
-}
-
-// watchdog is a timeout in two steps. If this process was held up, as by a CPU
-// quota, the second step still leaves time to read an answer that has arrived.
-type watchdog struct {
-	grace time.Duration
-
-	mu     sync.Mutex
-	timer  *time.Timer
-	warned bool
-	bite   func()
-}
-
-func (w *watchdog) arm(after time.Duration, bite func()) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.bite, w.warned = bite, false
-	if w.timer == nil {
-		w.timer = time.AfterFunc(after-w.grace, w.fire)
-	} else {
-		w.timer.Reset(after - w.grace)
-	}
-}
-
-func (w *watchdog) fire() {
-	w.mu.Lock()
-	bite := w.bite
-	if bite != nil && !w.warned {
-		w.warned, bite = true, nil
-		w.timer.Reset(w.grace)
-	} else {
-		w.bite = nil
-	}
-	w.mu.Unlock()
-	if bite != nil {
-		bite()
-	}
-}
-
-// disarm reports whether it came in time.
-func (w *watchdog) disarm() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.timer.Stop()
-	inTime := w.bite != nil
-	w.bite = nil
-	return inTime
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/spillway/spillway/redisx/internal/lease"
 )
 
-var errStopped = errors.New("redisx: the store is not running: give it to policy.WithStore")
+var errStopped = errors.New("redisx: the store belongs to no running engine")
 
 // Store holds limits with `scope: cluster` in Redis. A busy key borrows tokens
 // in batches, so most calls touch no network; limits under 100 a second are
@@ -23,6 +23,9 @@ type Store struct {
 	client  redis.UniversalClient
 	options options
 	running atomic.Pointer[instance]
+	// lastCount outlives a stop, so that a server which drains after closing its
+	// engine keeps to its share.
+	lastCount atomic.Int64
 
 	mu    sync.Mutex
 	users int
@@ -65,7 +68,7 @@ func (s *Store) Refund(q policy.Quota) {
 func (s *Store) Health() policy.StoreHealth {
 	in := s.running.Load()
 	if in == nil {
-		return policy.StoreHealth{Err: errStopped}
+		return policy.StoreHealth{Err: errStopped, Instances: int(s.lastCount.Load())}
 	}
 	return policy.StoreHealth{Err: in.ledger.link.err(), Instances: in.ledger.Instances()}
 }
@@ -83,6 +86,7 @@ func (s *Store) Start(service string) (stop func()) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.users--; s.users == 0 {
+			s.lastCount.Store(s.running.Load().ledger.instances.Load())
 			s.running.Swap(nil).stop()
 		}
 	})

@@ -320,8 +320,8 @@ func TestStopGivesLeasesBack(t *testing.T) {
 	spent := 1 + admitted(t, store, q, 3)
 	time.Sleep(50 * time.Millisecond)
 	stop()
-	if _, err := take(store, q); err == nil || store.Health().Err == nil {
-		t.Error("a stopped store still answers")
+	if _, err := take(store, q); err == nil || store.Health().Err == nil || store.Health().Instances != 1 {
+		t.Errorf("once stopped: got %v and %+v, want errors and the last count", err, store.Health())
 	}
 	defer store.Start("shop")()
 	if got := admitted(t, store, q, q.Burst); got != q.Burst-spent {

@@ -2,6 +2,7 @@ package lease
 
 import (
 	"hash/maphash"
+	"math"
 	"time"
 
 	"github.com/puzpuzpuz/xsync/v4"
@@ -73,10 +74,14 @@ func (t *Table) now() time.Duration { return time.Since(t.epoch) }
 
 func (t *Table) find(q *policy.Quota) *key {
 	limit := Limit{Window: q.Algorithm == policy.SlidingWindow, Rate: q.Rate, Burst: q.Burst}
+	// As plain words, the shape is hashed in one step and not field by field.
 	named := struct {
 		name, key string
-		limit     Limit
-	}{q.Limit, q.Key, limit}
+		shape     [4]uint64
+	}{q.Limit, q.Key, [4]uint64{math.Float64bits(q.Rate.Count), uint64(q.Rate.Per), uint64(q.Burst)}}
+	if limit.Window {
+		named.shape[3] = 1
+	}
 	id := digest{maphash.Comparable(t.seeds[0], named), maphash.Comparable(t.seeds[1], named)}
 	if k, ok := t.keys.Load(id); ok {
 		return k
