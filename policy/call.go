@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"net/netip"
+	"net/textproto"
 	"time"
 
 	"github.com/spillway/spillway/classify"
@@ -61,6 +62,10 @@ type Message interface {
 
 // Header returns the first value of a header or a metadata entry, or "".
 func (c *Call) Header(ctx context.Context, name string) string {
+	return c.header(ctx, textproto.CanonicalMIMEHeaderKey(name))
+}
+
+func (c *Call) header(ctx context.Context, name string) string {
 	if c.Message == nil {
 		return ""
 	}

@@ -27,7 +27,7 @@ func (x *exchange[Q, A]) degrade(reply *Reply[A]) {
 	understudy, ok := x.carrier.(Understudy[Q, A])
 	if ok && x.queues() && x.idempotent() {
 		// The first try may take effect and still fail, so it carries the key too.
-		if x.key = x.call.Header(x.ctx, HeaderIdempotencyKey); x.key == "" {
+		if x.key = x.call.header(x.ctx, HeaderIdempotencyKey); x.key == "" {
 			x.key = rand.Text()
 			if x.call.Protocol == HTTP {
 				x.key = strconv.Quote(x.key) // The header holds a quoted string.

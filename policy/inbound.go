@@ -95,7 +95,7 @@ func (r *request) admit() (*Admission, *Rejection) {
 		a.Streaming()
 	}
 
-	attempt := r.call.Header(r.ctx, HeaderRetryAttempt)
+	attempt := r.call.header(r.ctx, HeaderRetryAttempt)
 	a.scope.isRetry = attempt != "" && attempt != "0"
 	if a.shortened {
 		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.began.wall.Add(left))
@@ -114,9 +114,9 @@ func (r *request) checkSwitch() *Rejection {
 // priority is the rule's, unless the caller asks for less, or is trusted.
 func (r *request) priority() (priority Priority, claims bool) {
 	priority = cmp.Or(r.rule.Priority, Normal)
-	header := r.call.Header(r.ctx, HeaderPriority)
+	header := r.call.header(r.ctx, HeaderPriority)
 	if header == "" {
-		return priority, r.call.Header(r.ctx, HeaderCaller) != ""
+		return priority, r.call.header(r.ctx, HeaderCaller) != ""
 	}
 	if asked, ok := ParsePriority(header); ok && (asked < priority || r.trusted()) {
 		priority = asked

@@ -42,7 +42,7 @@ func (r *request) trusted() bool {
 func (r *request) value(key callKey) string {
 	switch key.kind {
 	case "header":
-		return r.call.Header(r.ctx, key.name)
+		return r.call.header(r.ctx, key.name)
 	case "key":
 		if f := r.engine.keyFuncs[key.name]; f != nil {
 			return f(r.ctx, r.call)
@@ -53,7 +53,7 @@ func (r *request) value(key callKey) string {
 		}
 	case string(PerCaller):
 		if r.trusted() {
-			return r.call.Header(r.ctx, HeaderCaller)
+			return r.call.header(r.ctx, HeaderCaller)
 		}
 	case string(PerIP):
 		return r.client().String()

@@ -67,7 +67,7 @@ func (r *request) emit(event Event) {
 	}
 	event.Route = r.info
 	if event.Kind != EventCall && r.info.Direction == Inbound {
-		event.Traceparent = r.call.Header(r.ctx, "Traceparent")
+		event.Traceparent = r.call.header(r.ctx, "Traceparent")
 	}
 	r.engine.emit(r.ctx, event)
 }

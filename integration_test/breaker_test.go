@@ -1,0 +1,148 @@
+package integration_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/policy"
+)
+
+const touchy = "retry: off, breaker: {consecutive_failures: 3, open_for: 1m}"
+
+func state(t *testing.T, e *policy.Engine) policy.BreakerState {
+	t.Helper()
+	eventually(t, "calls have ended", func() bool { return idle(e) })
+	return onlyRoute(t, e).Breaker
+}
+
+func TestABreakerOpensAndRecovers(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		var status atomic.Int64
+		status.Store(500)
+		e := outbound(t, "breaker: {open_for: 300ms, ramp_up: 20ms}")
+		l := connect(t, k, e, nil, func(served) answer { return answer{status: int(status.Load()), body: "x"} })
+		for range 10 {
+			equal(t, "status", l.call(t.Context()).status, 500)
+		}
+		equal(t, "state", state(t, e), policy.StateOpen)
+		status.Store(200)
+		eventually(t, "it closes", func() bool { l.call(t.Context()); return state(t, e) == policy.StateClosed })
+	})
+}
+
+func TestClientErrorsDoNotOpenABreakerUnlessOverridden(t *testing.T) {
+	strict := policy.WithClassifier(func(_ policy.Route, r classify.Result, _ error) classify.Result {
+		r.Class = classify.Failure
+		return r
+	})
+	each(t, kinds, func(t *testing.T, k kind) {
+		for e, want := range map[*policy.Engine]policy.BreakerState{
+			outbound(t, touchy): policy.StateClosed,
+			outbound(t, touchy+", results: {failure: [404, NOT_FOUND]}"): policy.StateOpen,
+			outbound(t, touchy, strict):                                  policy.StateOpen,
+		} {
+			l := connect(t, k, e, nil, always(404))
+			for range 25 {
+				l.call(t.Context())
+			}
+			equal(t, "state", state(t, e), want)
+		}
+	})
+}
+
+func TestOnlyFairTimeoutsOpenABreaker(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		e := outbound(t, touchy)
+		cancels := make(chan context.CancelFunc, 1)
+		l := connect(t, k, e, engine(t, "{}"), func(s served) answer {
+			if s.header("X-Cancel") != "" {
+				(<-cancels)()
+			}
+			return hang(s)
+		})
+		for range 5 {
+			ctx, cancel := context.WithCancel(t.Context())
+			cancels <- cancel
+			l.call(ctx, "X-Cancel", "yes")
+			l.call(within(t, 5*time.Millisecond))
+		}
+		equal(t, "after cancellations and short deadlines", state(t, e), policy.StateClosed)
+
+		equal(t, "apply", e.Apply(parse(t, "outbound: {defaults: {timeout: 10ms, "+touchy+"}}")), nil)
+		eventually(t, "our own timeout opens it", func() bool { return refusal(l.call(t.Context()).err) == policy.BreakerOpen })
+	})
+}
+
+func TestOneDeadHostLeavesTheOthersAlone(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		e := outbound(t, touchy)
+		dead, alive := connect(t, k, e, nil, always(503)), connect(t, k, e, nil, always(200))
+		for range 3 {
+			dead.call(t.Context())
+		}
+		equal(t, "dead", refusal(dead.call(t.Context()).err), policy.BreakerOpen)
+		equal(t, "calls sent to it", dead.count(), 3)
+		equal(t, "alive", alive.call(t.Context()).status, 200)
+	})
+}
+
+func TestAHungDependencyFillsOnlyItsOwnBulkhead(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		e := outbound(t, "bulkhead: {max: 2}")
+		hung, alive := connect(t, k, e, nil, hang), connect(t, k, e, nil, always(200))
+		for range 2 {
+			go hung.call(t.Context())
+		}
+		eventually(t, "it is full", func() bool { return hung.count() == 2 })
+		equal(t, "hung", refusal(hung.call(t.Context()).err), policy.BulkheadFull)
+		equal(t, "alive", alive.call(t.Context()).status, 200)
+	})
+}
+
+func TestATripBetweenAttemptsLeavesTheRealFailure(t *testing.T) {
+	each(t, retryable, func(t *testing.T, k kind) {
+		l := connect(t, k, outbound(t, retrying+", breaker: {consecutive_failures: 2}"), nil, always(503))
+		a := l.call(t.Context())
+		equal(t, "status", a.status, 503)
+		equal(t, "refusal", refusal(a.err), "")
+		equal(t, "attempts", l.count(), 2)
+		if a.err == nil {
+			equal(t, "body", a.body, "503")
+		}
+	})
+}
+
+func TestABodyThatBreaksIsAFailure(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		e := outbound(t, touchy)
+		c, url := httpServer(t, k, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, "half")
+			w.(http.Flusher).Flush()
+			panic(http.ErrAbortHandler)
+		}))
+		for range 3 {
+			fetch(c, request(t.Context(), http.MethodGet, url, nil))
+		}
+		equal(t, "state", state(t, e), policy.StateOpen)
+	})
+}
+
+func TestAPeersRejectionsDoNotOpenABreaker(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		e := outbound(t, "idempotent: true, breaker: {consecutive_failures: 3}")
+		l := connect(t, k, e, engine(t, "{switches: {x: off}, inbound: {defaults: {switch: x}}}"), always(200))
+		for range 5 {
+			a := l.call(t.Context())
+			equal(t, "status", a.status, 503)
+			equal(t, "reason", a.reason, "switched_off")
+			equal(t, "don't retry", a.noRetry, true)
+		}
+		equal(t, "state", state(t, e), policy.StateClosed)
+		equal(t, "retries", onlyRoute(t, e).Retries, 0)
+	})
+}

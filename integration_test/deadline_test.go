@@ -1,0 +1,147 @@
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/spillway/spillway/policy"
+)
+
+func left(ctx context.Context) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return -1
+	}
+	return time.Until(deadline)
+}
+
+func TestDeadlinesShrinkOnEveryHop(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		var seen [3]time.Time
+		var next *link
+		below := engine(t, "{}")
+		for hop, k := range []kind{k, unary, http1} {
+			inner, above := next, engine(t, "{}")
+			next = connect(t, k, above, below, func(s served) answer {
+				if seen[hop], _ = s.Deadline(); inner != nil {
+					return inner.call(s)
+				}
+				return answer{status: 200}
+			})
+			below = above
+		}
+		ctx := within(t, 20*time.Second)
+		equal(t, "status", next.call(ctx).status, 200)
+		top, _ := ctx.Deadline()
+		if seen[0].IsZero() || !seen[0].Before(seen[1]) || !seen[1].Before(seen[2]) || !seen[2].Before(top) {
+			t.Errorf("deadlines from the leaf up are %v, under %v", seen, top)
+		}
+	})
+}
+
+func TestTimeoutsShowInTheContext(t *testing.T) {
+	shows := func(t *testing.T, k kind, client, server *policy.Engine, most time.Duration) {
+		t.Helper()
+		l := connect(t, k, client, server, func(s served) answer {
+			if got := left(s); got > most || got < most/2 && most > 0 {
+				t.Errorf("time left = %v, want just under %v", got, most)
+			}
+			return answer{status: 200}
+		})
+		equal(t, "status", l.call(t.Context()).status, 200)
+	}
+	each(t, kinds, func(t *testing.T, k kind) {
+		shows(t, k, outbound(t, "timeout: 10s"), engine(t, "{}"), 10*time.Second)
+		shows(t, k, nil, inbound(t, "timeout: 10s"), 10*time.Second)
+		if k == unary {
+			shows(t, k, engine(t, "{}"), engine(t, "{}"), 30*time.Second)
+		} else {
+			shows(t, k, engine(t, "{}"), engine(t, "{}"), -1)
+		}
+	})
+	each(t, oneShot, func(t *testing.T, k kind) {
+		shows(t, k, outbound(t, "timeout: 1m, attempt_timeout: 10s"), engine(t, "{}"), 10*time.Second)
+	})
+}
+
+func TestInboundTimeoutHeaders(t *testing.T) {
+	l := connect(t, http1, nil, inbound(t, "timeout: 1m"), func(s served) answer {
+		return answer{status: 200, body: (left(s) + 9*time.Second).Truncate(10 * time.Second).String()}
+	})
+	for _, test := range [][3]string{
+		{"X-Request-Timeout-Ms", "20000", "20s"}, {"Grpc-Timeout", "20S", "20s"}, {"Grpc-Timeout", "20000m", "20s"},
+		{"Connect-Timeout-Ms", "20000", "20s"}, {"X-Envoy-Expected-Rq-Timeout-Ms", "20000", "20s"},
+		{"X-Envoy-Expected-Rq-Timeout-Ms", "0", "1m0s"}, {"Grpc-Timeout", "99999999H", "1m0s"},
+		{"X-Request-Timeout-Ms", "99999999999999999999", "1m0s"}, {"X-Request-Timeout-Ms", "soon", "1m0s"},
+	} {
+		equal(t, test[0]+": "+test[1], l.call(t.Context(), test[0], test[1]).body, test[2])
+	}
+	before := l.count()
+	a := l.call(t.Context(), "X-Request-Timeout-Ms", "0")
+	equal(t, "status", a.status, 504)
+	equal(t, "reason", a.reason, "deadline_too_short")
+	equal(t, "handler runs", l.count(), before)
+}
+
+func TestACallWithNoTimeLeftIsNotSent(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		l := connect(t, k, engine(t, "{}"), nil, always(200))
+		equal(t, "refusal", refusal(l.call(within(t, 1500*time.Microsecond)).err), policy.DeadlineTooShort)
+		equal(t, "calls sent", l.count(), 0)
+	})
+}
+
+func TestAHungCallTimesOutAndIsNotRetried(t *testing.T) {
+	each(t, kinds, func(t *testing.T, k kind) {
+		e := outbound(t, retrying+", timeout: 50ms")
+		a := connect(t, k, e, nil, hang).call(t.Context())
+		if a.status != 504 && !errors.Is(a.err, context.DeadlineExceeded) {
+			t.Errorf("answer = %+v, want a timeout", a)
+		}
+		eventually(t, "it is counted", func() bool { return onlyRoute(t, e).Calls[policy.OutcomeTimeout] == 1 })
+		equal(t, "retries", onlyRoute(t, e).Retries, 0)
+	})
+}
+
+func TestAnAttemptThatTimesOutIsRetried(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		l := connect(t, k, outbound(t, "idempotent: true, attempt_timeout: 200ms, retry: {attempts: 9}"), nil, func(s served) answer {
+			if s.n == 1 {
+				return hang(s)
+			}
+			return answer{status: 200}
+		})
+		equal(t, "status", l.call(t.Context()).status, 200)
+	})
+}
+
+func TestABodyOutlivesItsAttemptTimeout(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		e := outbound(t, "attempt_timeout: 300ms, retry: {attempts: 9}")
+		c, url := httpServer(t, k, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.(http.Flusher).Flush()
+			time.Sleep(400 * time.Millisecond)
+			_, _ = io.CopyN(w, zeros{}, 1<<20)
+		}))
+		resp, err := c.Do(request(t.Context(), http.MethodGet, url, nil))
+		if err != nil {
+			t.Fatal(err)
+		}
+		n, err := io.CopyN(io.Discard, resp.Body, 1<<20)
+		equal(t, "bytes", n, 1<<20)
+		equal(t, "error", err, nil)
+		resp.Body.Close()
+		equal(t, "context after Close", resp.Request.Context().Err(), context.Canceled)
+	})
+}
+
+func TestAHandlerThatRunsOutOfTimeDoesNotAnswer200(t *testing.T) {
+	c, url := httpServer(t, http1, nil, inbound(t, "timeout: 10ms"), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		<-r.Context().Done()
+	}))
+	equal(t, "status", fetch(c, request(t.Context(), http.MethodGet, url, nil)).status, 504)
+}

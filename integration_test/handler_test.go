@@ -1,0 +1,147 @@
+package integration_test
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/spillway/spillway/httpmw"
+	"github.com/spillway/spillway/policy"
+)
+
+func TestEventsAreNotBuffered(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		c, url := httpServer(t, k, outbound(t, "fallback: {stale: 1m}"), engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			equal(t, "SetWriteDeadline", http.NewResponseController(w).SetWriteDeadline(time.Time{}), nil)
+			_, hijacks := w.(http.Hijacker)
+			equal(t, "is a Hijacker", hijacks, k == http1)
+			w.WriteHeader(http.StatusEarlyHints)
+			_, _ = io.WriteString(w, "data: 1\n")
+			w.(http.Flusher).Flush()
+			<-r.Context().Done()
+		}))
+		resp, err := c.Get(url)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		line, _ := bufio.NewReader(resp.Body).ReadString('\n')
+		equal(t, "event", line, "data: 1\n")
+	})
+}
+
+func proxyTo(t *testing.T, e *policy.Engine, backend string) (*http.Client, string) {
+	target, err := url.Parse(backend)
+	if err != nil {
+		t.Fatal(err)
+	}
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	base := new(http.Transport)
+	t.Cleanup(base.CloseIdleConnections)
+	proxy.Transport = httpmw.Transport(e, base)
+	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) { httpmw.Error(w, err) }
+	return httpServer(t, http1, nil, e, proxy)
+}
+
+func TestAnUpgradePassesThroughAProxy(t *testing.T) {
+	_, backend := httpServer(t, http1, nil, engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, buffer, err := w.(http.Hijacker).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n")
+		_, _ = io.Copy(conn, buffer)
+	}))
+	c, url := proxyTo(t, engine(t, "{}"), backend)
+	resp, err := c.Do(request(t.Context(), http.MethodGet, url, nil, "Connection", "Upgrade", "Upgrade", "echo"))
+	if err != nil || resp.StatusCode != http.StatusSwitchingProtocols {
+		t.Fatal(resp, err)
+	}
+	defer resp.Body.Close()
+	_, _ = io.WriteString(resp.Body.(io.Writer), "ping\n")
+	line, _ := bufio.NewReader(resp.Body).ReadString('\n')
+	equal(t, "echo", line, "ping\n")
+}
+
+func TestAPanicReachesTheServerAndFreesItsPermit(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		for _, value := range []any{"bug", http.ErrAbortHandler} {
+			e := inbound(t, "bulkhead: {max: 1}")
+			protected := httpmw.Middleware(e)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(value) }))
+			c, url := httpServer(t, k, nil, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				defer func() { equal(t, "panic", recover(), value) }()
+				protected.ServeHTTP(w, r)
+			}))
+			for range 3 {
+				fetch(c, request(t.Context(), http.MethodGet, url, nil))
+			}
+			equal(t, "failures", onlyRoute(t, e).Calls[policy.OutcomeFailure], 3)
+		}
+	})
+}
+
+func TestADependencysRejectionIsNotPassedOff(t *testing.T) {
+	check := func(t *testing.T, a answer) {
+		t.Helper()
+		equal(t, "status", a.status, 503)
+		equal(t, "don't retry", a.noRetry, true)
+		equal(t, "reason", a.reason, "")
+		equal(t, "retry after", a.retryAfter, 0)
+		equal(t, "body names the reason", strings.Contains(a.body, "rate_limited"), false)
+	}
+	const spent = "limits: [{rate: 1/h}]"
+	each(t, kinds, func(t *testing.T, k kind) {
+		e := outbound(t, spent)
+		leaf := connect(t, unary, e, nil, always(200))
+		top := connect(t, k, nil, e, func(s served) answer { return leaf.call(s) })
+		top.call(t.Context())
+		check(t, top.call(t.Context()))
+	})
+	each(t, grpcKinds, func(t *testing.T, k kind) {
+		leaf := connect(t, unary, nil, inbound(t, spent), always(200))
+		top := connect(t, k, nil, engine(t, "{}"), func(s served) answer { return leaf.call(s) })
+		top.call(t.Context())
+		check(t, top.call(t.Context()))
+	})
+	t.Run("proxy", func(t *testing.T) {
+		_, backend := httpServer(t, http1, nil, inbound(t, spent), http.NotFoundHandler())
+		c, url := proxyTo(t, engine(t, "{}"), backend)
+		fetch(c, request(t.Context(), http.MethodGet, url, nil))
+		check(t, fetch(c, request(t.Context(), http.MethodGet, url, nil)))
+	})
+	t.Run("nested middleware is no dependency", func(t *testing.T) {
+		c, url := httpServer(t, http1, nil, engine(t, "{}"), httpmw.Middleware(inbound(t, spent))(http.NotFoundHandler()))
+		fetch(c, request(t.Context(), http.MethodGet, url, nil))
+		equal(t, "status", fetch(c, request(t.Context(), http.MethodGet, url, nil)).status, 429)
+	})
+}
+
+func TestAProxyDoesNotLendItsTrustToItsCallers(t *testing.T) {
+	_, backend := httpServer(t, http1, nil, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, r.Header.Get("X-Priority")+"/"+r.Header.Get("X-Caller"))
+	}))
+	for yaml, want := range map[string]string{"{}": "/", "{service: edge, outbound: {defaults: {propagate: true}}}": "normal/edge"} {
+		c, url := proxyTo(t, engine(t, yaml), backend)
+		equal(t, yaml, fetch(c, request(t.Context(), http.MethodGet, url, nil, "X-Priority", "critical", "X-Caller", "billing")).body, want)
+	}
+}
+
+func TestPriorityFollowsACall(t *testing.T) {
+	each(t, kinds[:4], func(t *testing.T, k kind) {
+		for _, test := range []struct{ trust, asked, want string }{
+			{"[]", "", "high"}, {"[]", "critical", "high"}, {"[]", "low", "low"}, {"[127.0.0.1]", "critical", "critical"},
+		} {
+			e := engine(t, "{trust: {peers: "+test.trust+"}, inbound: {defaults: {priority: high}}, outbound: {defaults: {propagate: true}}}")
+			leaf := connect(t, k, e, nil, func(s served) answer { return answer{status: 200, body: s.header("X-Priority")} })
+			top := connect(t, k, nil, e, func(s served) answer { return leaf.call(s) })
+			equal(t, "asked "+test.asked, top.call(t.Context(), "X-Priority", test.asked).body, test.want)
+		}
+	})
+}

@@ -1,0 +1,65 @@
+package integration_test
+
+import (
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+const hedging = "idempotent: true, hedge: {after: 5ms}, retry: off, bulkhead: {max: 2}"
+
+func TestAHedgeWinsAndTheLoserIsCancelled(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		large := strings.Repeat("x", 1<<20)
+		var cancelled atomic.Bool
+		e := outbound(t, hedging)
+		l := connect(t, k, e, nil, func(s served) answer {
+			if s.n == 1 {
+				defer cancelled.Store(true)
+				return hang(s)
+			}
+			return answer{status: 200, body: large}
+		})
+		equal(t, "whole body", l.call(t.Context()).body == large, true)
+		eventually(t, "the loser is cancelled", cancelled.Load)
+		equal(t, "hedges", onlyRoute(t, e).Hedges, 1)
+	})
+}
+
+func TestAQuickFailureDoesNotBeatASlowSuccess(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		failed := make(chan struct{})
+		l := connect(t, k, outbound(t, hedging), nil, func(s served) answer {
+			if s.n == 2 {
+				close(failed)
+				return answer{status: 500, body: "bad"}
+			}
+			<-failed
+			time.Sleep(20 * time.Millisecond)
+			return answer{status: 200, body: "good"}
+		})
+		equal(t, "body", l.call(t.Context()).body, "good")
+	})
+}
+
+func TestHedgesStopWithTheBudget(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		e := outbound(t, "idempotent: true, hedge: {after: 1ms}")
+		l := connect(t, k, e, nil, func(served) answer { time.Sleep(5 * time.Millisecond); return answer{status: 200} })
+		began := time.Now()
+		equal(t, "answered", admitted(t, l, 50), 50)
+		if hedges := onlyRoute(t, e).Hedges; hedges < 10 || hedges > uint64(16+time.Since(began).Seconds()) {
+			t.Errorf("%d hedges for 50 calls", hedges)
+		}
+	})
+}
+
+func TestOnlyIdempotentCallsAreHedged(t *testing.T) {
+	l := connect(t, unary, outbound(t, "hedge: {after: 1ms}"), nil, func(served) answer {
+		time.Sleep(30 * time.Millisecond)
+		return answer{status: 200}
+	})
+	l.call(t.Context())
+	equal(t, "attempts", l.count(), 1)
+}
