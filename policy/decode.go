@@ -18,7 +18,7 @@ import (
 // values make sense is for validation to say.
 type policyDecoder struct {
 	file     string
-	keys     keys.Cache
+	known    keys.Cache
 	problems problemList
 	lines    map[string]int // filled if not nil
 	lastLine int
@@ -26,7 +26,7 @@ type policyDecoder struct {
 }
 
 func newPolicyDecoder(file string) *policyDecoder {
-	return &policyDecoder{file: file, keys: keys.Cache{}, problems: problemList{unread: map[string]bool{}}}
+	return &policyDecoder{file: file, known: keys.Cache{}, problems: problemList{unread: map[string]bool{}}}
 }
 
 func (d *policyDecoder) refuse(key string, line int, format string, args ...any) {
@@ -84,7 +84,7 @@ func (d *policyDecoder) value(key string, line int, n *yaml.Node, to reflect.Val
 		to.Set(reflect.MakeMap(to.Type()))
 		for _, pair := range d.pairs(key, n) {
 			entry := reflect.New(to.Type().Elem()).Elem()
-			d.entry(childKey(key, pair.Key), pair.Line, pair.Value, entry)
+			d.entry(keys.Child(key, pair.Key), pair.Line, pair.Value, entry)
 			to.SetMapIndex(reflect.ValueOf(pair.Key), entry)
 		}
 	default:
@@ -133,14 +133,14 @@ func (d *policyDecoder) list(key string, line int, n *yaml.Node, to reflect.Valu
 	}
 	to.Set(reflect.MakeSlice(to.Type(), len(items), len(items)))
 	for i, item := range items {
-		d.entry(itemKey(key, i), item.Line, yamltree.Follow(item), to.Index(i))
+		d.entry(keys.Item(key, i), item.Line, yamltree.Follow(item), to.Index(i))
 	}
 }
 
 func (d *policyDecoder) fields(key string, n *yaml.Node, to reflect.Value) {
-	known := d.keys.Of(to.Type())
+	known := d.known.Of(to.Type())
 	for _, pair := range d.pairs(key, n) {
-		child := childKey(key, pair.Key)
+		child := keys.Child(key, pair.Key)
 		switch i := slices.IndexFunc(known, func(k keys.Key) bool { return k.Name == pair.Key }); {
 		case child == "version" && pair.Value.Value == "0":
 		case i >= 0:
@@ -159,7 +159,7 @@ func (d *policyDecoder) fields(key string, n *yaml.Node, to reflect.Value) {
 			}
 			d.refuse(child, pair.Line, "unknown key; %s", advice)
 			if meant := nearestWord(pair.Key, names); meant != "" {
-				d.problems.unread[childKey(key, meant)] = true
+				d.problems.unread[keys.Child(key, meant)] = true
 			}
 		}
 	}
@@ -167,13 +167,13 @@ func (d *policyDecoder) fields(key string, n *yaml.Node, to reflect.Value) {
 
 func (d *policyDecoder) pairs(key string, n *yaml.Node) []yamltree.Pair {
 	return yamltree.Pairs(n, func(name string, err yamltree.Error) {
-		d.refuse(childKey(key, name), err.Line, "%s", err.Message)
+		d.refuse(keys.Child(key, name), err.Line, "%s", err.Message)
 	})
 }
 
 func (d *policyDecoder) keyNames(t reflect.Type) []string {
 	var names []string
-	for _, k := range d.keys.Of(t) {
+	for _, k := range d.known.Of(t) {
 		names = append(names, k.Name)
 	}
 	return names

@@ -17,7 +17,7 @@ const (
 	// fileSettle is how long new content must stand before it is delivered. An
 	// editor that saves in place shows a part of the file first, and a part can
 	// be a valid policy.
-	fileSettle = 150 * time.Millisecond
+	fileSettle = 250 * time.Millisecond
 	// filePoll bounds the delay where no event comes: on a network file system,
 	// or when a link or a directory further up the path is replaced.
 	filePoll = 500 * time.Millisecond

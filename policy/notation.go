@@ -137,9 +137,12 @@ const numberSyntax = `(?:\d+(?:_\d+)*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?`
 var (
 	plainNumber  = regexp.MustCompile(`^` + numberSyntax + `$`)
 	numberComma  = regexp.MustCompile(`\d,\d`)
+	thousandsPoint = regexp.MustCompile(`^[1-9]\d{0,2}\.\d\d0$`)
 	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\pZ*(\pL+)\pZ*`)
 	rateSyntax   = regexp.MustCompile(`^(` + numberSyntax + `)\pZ*(?i:(?:r|reqs?|requests?|calls?)?\pZ*(?:/|per\b)\pZ*(.+)|[rq]p([smh]))$`)
 )
+
+const ambiguousPoint = "the point in %q could mark decimals or thousands; leave out the point, or the zeros at the end"
 
 func readNumber(text string) (float64, bool) {
 	n, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
@@ -161,12 +164,11 @@ func unreadable(text, kind, examples string) error {
 
 func readCount(text string) (int, error) {
 	n, ok := readNumber(text)
-	_, decimals, _ := strings.Cut(text, ".")
 	switch {
+	case thousandsPoint.MatchString(text):
+		return 0, fmt.Errorf(ambiguousPoint, text)
 	case !ok || n != math.Trunc(n):
 		return 0, unreadable(text, "a whole number", "10")
-	case decimals == "000":
-		return 0, fmt.Errorf("the point in %q could mark decimals or thousands; write the number without it", text)
 	case n > math.MaxInt32:
 		return 0, fmt.Errorf("%s is too large; the most is %d", text, math.MaxInt32)
 	}
@@ -247,6 +249,9 @@ func readRate(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("%s has no period; write %[1]s/s or %[1]s/m", text)
 	}
 	if parts := rateSyntax.FindStringSubmatch(text); parts != nil {
+		if thousandsPoint.MatchString(parts[1]) {
+			return Rate{}, fmt.Errorf(ambiguousPoint, text)
+		}
 		count, ok := readNumber(parts[1])
 		period := parts[2] + strings.ToLower(parts[3])
 		per := timeUnit(period)

@@ -3,6 +3,8 @@ package policy
 import (
 	"bytes"
 	"sync"
+
+	"github.com/spillway/spillway/internal/keys"
 )
 
 // The bounds of a policy.
@@ -63,7 +65,7 @@ func (c Config) Locate(key string) Place {
 	place := Place{Key: key}
 	if c.origin != nil {
 		place.File = c.origin.file
-		for ; key != "" && place.Line == 0; key = parentKey(key) {
+		for ; key != "" && place.Line == 0; key = keys.Parent(key) {
 			place.Line = c.origin.line(key)
 		}
 	}

@@ -6,9 +6,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/spillway/spillway/internal/keys"
 )
 
 // Place is where a key stands in a policy.
@@ -81,7 +82,7 @@ func (l *problemList) add(place Place, message string) {
 }
 
 func (l *problemList) echoes(key string) bool {
-	for ; key != "" && !l.unread[key]; key = parentKey(key) {
+	for ; key != "" && !l.unread[key]; key = keys.Parent(key) {
 	}
 	return l.unread[key]
 }
@@ -93,22 +94,6 @@ func (l *problemList) err() error {
 	slices.SortStableFunc(l.found.Problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	return &l.found
 }
-
-// childKey quotes a name that would otherwise read as several, or break a line.
-func childKey(parent, name string) string {
-	odd := func(r rune) bool { return r != '_' && r != '-' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
-	switch name = clipText(name, 200); {
-	case name == "" || strings.ContainsFunc(name, odd):
-		return parent + "[" + strconv.Quote(name) + "]"
-	case parent == "":
-		return name
-	}
-	return parent + "." + name
-}
-
-func itemKey(parent string, i int) string { return parent + "[" + strconv.Itoa(i) + "]" }
-
-func parentKey(key string) string { return key[:max(0, strings.LastIndexAny(key, ".["))] }
 
 // clipText cuts the middle out of a long text: the advice is at the end.
 func clipText(text string, most int) string {

@@ -41,7 +41,7 @@ type policyValidator struct {
 	cfg       *Config
 	env       environment
 	problems  *problemList
-	keys      keys.Cache
+	known     keys.Cache
 	ruleNames map[Direction]map[string]int
 }
 
@@ -69,7 +69,7 @@ func (c Config) findProblems(env environment, problems *problemList) {
 	if problems.unread == nil {
 		problems.unread = map[string]bool{}
 	}
-	v := &policyValidator{cfg: &c, env: env, problems: problems, keys: keys.Cache{}, ruleNames: map[Direction]map[string]int{}}
+	v := &policyValidator{cfg: &c, env: env, problems: problems, known: keys.Cache{}, ruleNames: map[Direction]map[string]int{}}
 	if n := len(c.Inbound.Rules) + len(c.Outbound.Rules); n > MaxRules {
 		v.refuse("", tooManyRules, n)
 		return
@@ -80,7 +80,7 @@ func (c Config) findProblems(env environment, problems *problemList) {
 	v.ranges()
 	v.label("service", c.Service)
 	for _, name := range slices.Sorted(maps.Keys(c.Switches)) {
-		if key := childKey("switches", name); name == "" || isOffWord(name) {
+		if key := keys.Child("switches", name); name == "" || isOffWord(name) {
 			v.refuse(key, "%q cannot name a switch; choose another name", name)
 		} else {
 			v.label(key, name)
@@ -91,7 +91,7 @@ func (c Config) findProblems(env environment, problems *problemList) {
 	v.section(Inbound, &c.Inbound)
 	v.section(Outbound, &c.Outbound)
 	for i, o := range c.Overrides {
-		v.override(itemKey("overrides", i), o)
+		v.override(keys.Item("overrides", i), o)
 	}
 }
 
@@ -102,7 +102,7 @@ func (v *policyValidator) label(key, name string) {
 	}
 }
 
-func ruleKey(direction Direction, i int) string { return itemKey(string(direction)+".rules", i) }
+func ruleKey(direction Direction, i int) string { return keys.Item(string(direction)+".rules", i) }
 
 func (v *policyValidator) names(direction Direction, s *Section) {
 	taken := map[string]int{DefaultRule: -1}
@@ -145,7 +145,7 @@ func (s Section) index(refuse func(rule, pattern int, err error)) *match.Table {
 func (v *policyValidator) section(direction Direction, s *Section) {
 	s.index(func(rule, pattern int, err error) {
 		protocol, _ := s.Rules[rule].patterns()
-		key := itemKey(ruleKey(direction, rule)+"."+string(protocol), pattern)
+		key := keys.Item(ruleKey(direction, rule)+"."+string(protocol), pattern)
 		if clash, ok := errors.AsType[*match.ClashError](err); ok {
 			v.refuse(key, "%v (%s); remove one, or make one narrower than the other", err, v.cite(ruleKey(direction, clash.Other.Rule)))
 		} else {
@@ -210,6 +210,6 @@ func (v *policyValidator) namedRules(key string, names []string, kind string, di
 			}
 		}
 		slices.Sort(known)
-		v.refuse(itemKey(key, i), "no %s is named %q; %s", kind, name, adviseWord(name, slices.Compact(known)))
+		v.refuse(keys.Item(key, i), "no %s is named %q; %s", kind, name, adviseWord(name, slices.Compact(known)))
 	}
 }

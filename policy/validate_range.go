@@ -37,18 +37,18 @@ func (v *policyValidator) walk(key string, value reflect.Value, about keys.Key, 
 		v.walk(key, value.Elem(), about, direction)
 	case value.Kind() == reflect.Slice:
 		for i := range value.Len() {
-			v.walk(itemKey(key, i), value.Index(i), keys.Key{}, direction)
+			v.walk(keys.Item(key, i), value.Index(i), keys.Key{}, direction)
 		}
 	case value.Kind() == reflect.Map:
 		names := value.MapKeys()
 		slices.SortFunc(names, func(a, b reflect.Value) int { return cmp.Compare(a.String(), b.String()) })
 		for _, name := range names {
-			v.walk(childKey(key, name.String()), value.MapIndex(name), keys.Key{}, direction)
+			v.walk(keys.Child(key, name.String()), value.MapIndex(name), keys.Key{}, direction)
 		}
 	default:
-		for _, k := range v.keys.Of(value.Type()) {
+		for _, k := range v.known.Of(value.Type()) {
 			if field := value.Field(k.Index); !field.IsZero() {
-				v.walk(childKey(key, k.Name), field, k, direction)
+				v.walk(keys.Child(key, k.Name), field, k, direction)
 			}
 		}
 	}

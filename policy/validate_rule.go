@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/keys"
 	"github.com/spillway/spillway/internal/match"
 )
 
@@ -90,15 +91,15 @@ func (v *ruleValidator) limits(limits []Limit) {
 		return
 	}
 	for i, l := range limits {
-		key := itemKey(v.key+".limits", i)
+		key := keys.Item(v.key+".limits", i)
 		window := l.Algorithm == SlidingWindow || l.Algorithm == FixedWindow
 		v.tier(key, Tier{l.Rate, l.Burst}, window)
 		for _, name := range slices.Sorted(maps.Keys(l.Tiers)) {
-			v.tier(childKey(key+".tiers", name), l.Tiers[name], window)
+			v.tier(keys.Child(key+".tiers", name), l.Tiers[name], window)
 		}
 		for j, per := range l.Per {
-			if v.callKey(itemKey(key+".per", j), per); slices.Index(l.Per, per) < j {
-				v.refuse(itemKey(key+".per", j), "%q is listed twice; keep one", per)
+			if v.callKey(keys.Item(key+".per", j), per); slices.Index(l.Per, per) < j {
+				v.refuse(keys.Item(key+".per", j), "%q is listed twice; keep one", per)
 			}
 		}
 		switch {
@@ -194,15 +195,19 @@ func (v *ruleValidator) cost() {
 		return
 	}
 	for _, l := range slices.Concat(v.merged.Limits, v.section.Limits) {
-		least := Tier{l.Rate, l.Burst}
-		for _, tier := range l.Tiers {
-			if cmp.Or(cmp.Compare(l.burstOf(tier), l.burstOf(least)), cmp.Compare(tier.Rate.Count, least.Rate.Count)) < 0 {
-				least = tier
-			}
+		tiers := []Tier{{l.Rate, l.Burst}}
+		for _, name := range slices.Sorted(maps.Keys(l.Tiers)) {
+			tiers = append(tiers, l.Tiers[name])
 		}
-		if burst := l.burstOf(least); least.Rate.Count > 0 && v.merged.Cost > burst {
-			v.refuse(v.key+".cost", "no call could pass: it costs %d, and the limit of %v gives at most %d at once; lower the cost, or raise that limit's burst",
-				v.merged.Cost, least.Rate, burst)
+		for _, t := range tiers {
+			most := l.burstOf(t)
+			if l.Algorithm == LeakyBucket { // later calls wait for what a costly one took
+				most = max(most, int(min(math.Ceil(t.Rate.Count), math.MaxInt32)))
+			}
+			if t.Rate.Count > 0 && v.merged.Cost > most {
+				v.refuse(v.key+".cost", "no call could pass: it costs %d, and the limit of %v gives at most %d at once; lower the cost, or raise that limit's burst",
+					v.merged.Cost, t.Rate, most)
+			}
 		}
 	}
 }
@@ -210,7 +215,7 @@ func (v *ruleValidator) cost() {
 func (v *ruleValidator) results(r *Results) {
 	note := func(listed map[classify.Status]string, list string, statuses []classify.Status) {
 		for i, status := range statuses {
-			key := itemKey(v.key+".results."+list, i)
+			key := keys.Item(v.key+".results."+list, i)
 			if other := cmp.Or(listed[status], list); other != list {
 				v.refuse(key, "%v is also under %s; keep one", status, other)
 			}
@@ -286,9 +291,9 @@ func (v *ruleValidator) queue(key string, q *Queue) {
 	note := func(list string, names []string) {
 		for i, name := range names {
 			if !headerNameSyntax.MatchString(name) {
-				v.refuse(itemKey(key+"."+list, i), "%q is not a header's name; write one such as X-Tenant", name)
+				v.refuse(keys.Item(key+"."+list, i), "%q is not a header's name; write one such as X-Tenant", name)
 			} else if cmp.Or(listed[strings.ToLower(name)], list) != list {
-				v.refuse(itemKey(key+"."+list, i), "%q is also under keep; keep it or drop it", name)
+				v.refuse(keys.Item(key+"."+list, i), "%q is also under keep; keep it or drop it", name)
 			}
 			listed[strings.ToLower(name)] = list
 		}

@@ -21,6 +21,10 @@ import (
 // name, and has a method Run(context.Context, *console) error.
 type commands struct {
 	// Policy files.
+	Init    initCommand    `cmd:"" help:"Write a short starting policy."`
+	Check   checkCommand   `cmd:"" help:"Validate policies, and check the chains of calls between them."`
+	Explain explainCommand `cmd:"" help:"Show the rule that a call matches, and every setting in force."`
+	Schema  schemaCommand  `cmd:"" help:"Print a JSON Schema of the policy file, for editors."`
 
 	// Measuring and rehearsing.
 	Calibrate calibrateCommand `cmd:"" help:"Find the load that an endpoint can take, and the limits to set."`

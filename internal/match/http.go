@@ -31,7 +31,7 @@ func (t *Table) AddHTTP(pattern string, rule int) error {
 		trees = t.hosts[p.Host]
 	}
 	if other := trees.clash(p); other != nil {
-		return &ClashError{Text: pattern, Other: other, Same: p.covers(other)}
+		return &ClashError{Text: pattern, Other: other, Same: p.Covers(other)}
 	}
 	if trees == nil {
 		trees = verbs{}
@@ -73,7 +73,7 @@ func (n *node) insert(p *Pattern) {
 // neither wider nor narrower.
 func (v verbs) clash(p *Pattern) (earliest *Pattern) {
 	judge := func(q *Pattern) {
-		if q == nil || p.covers(q) != q.covers(p) {
+		if q == nil || p.Covers(q) != q.Covers(p) {
 			return
 		}
 		if earliest == nil || q.Rule < earliest.Rule || q.Rule == earliest.Rule && q.Text < earliest.Text {

@@ -41,14 +41,29 @@ func (n *names) find(name string, separator byte) *Pattern {
 
 var grpcPattern = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*/([\w.-]+|\*)$`)
 
-// AddGRPC adds "pkg.Service/Method" or "pkg.Service/*". A leading slash is
+// ParseGRPC reads "pkg.Service/Method" or "pkg.Service/*". A leading slash is
 // allowed.
-func (t *Table) AddGRPC(pattern string, rule int) error {
-	name := strings.TrimPrefix(pattern, "/")
+func ParseGRPC(text string) (*Pattern, error) {
+	name := strings.TrimPrefix(text, "/")
 	if !grpcPattern.MatchString(name) {
-		return fmt.Errorf("%q is not a gRPC pattern; write pkg.Service/Method or pkg.Service/*", pattern)
+		return nil, fmt.Errorf("%q is not a gRPC pattern; write pkg.Service/Method or pkg.Service/*", text)
 	}
-	return t.methods.add(name, &Pattern{Rule: rule, Text: pattern})
+	service, method, _ := strings.Cut(name, "/")
+	p := &Pattern{Text: text, segments: []segment{{text: service}, {text: method}}}
+	if method == "*" {
+		p.segments[1] = segment{kind: tail}
+	}
+	return p, nil
+}
+
+// AddGRPC adds a pattern in the syntax of ParseGRPC.
+func (t *Table) AddGRPC(pattern string, rule int) error {
+	p, err := ParseGRPC(pattern)
+	if err != nil {
+		return err
+	}
+	p.Rule = rule
+	return t.methods.add(strings.TrimPrefix(pattern, "/"), p)
 }
 
 // GRPC returns the pattern for "pkg.Service/Method", or nil.

@@ -139,8 +139,9 @@ func (p *Pattern) Value(escapedPath, name string) string {
 	return unescape(rest)
 }
 
-// covers reports whether p matches every request that q does, hosts aside.
-func (p *Pattern) covers(q *Pattern) bool {
+// Covers reports whether p matches every call that q does, hosts aside. Both
+// are HTTP patterns, or both are gRPC patterns.
+func (p *Pattern) Covers(q *Pattern) bool {
 	if !verbCovers(p.Verb, q.Verb) {
 		return false
 	}
@@ -152,6 +153,22 @@ func (p *Pattern) covers(q *Pattern) bool {
 		case mine.kind == tail:
 			return true
 		case theirs.kind == tail, mine.kind == literal && mine != theirs, mine.kind == wildcard && theirs == segment{}:
+			return false
+		}
+	}
+	return len(p.segments) == len(q.segments)
+}
+
+// Overlaps reports whether some call matches both p and q, hosts aside.
+func (p *Pattern) Overlaps(q *Pattern) bool {
+	if !verbCovers(p.Verb, q.Verb) && !verbCovers(q.Verb, p.Verb) {
+		return false
+	}
+	for i := range min(len(p.segments), len(q.segments)) {
+		switch mine, theirs := p.segments[i], q.segments[i]; {
+		case mine.kind == tail || theirs.kind == tail:
+			return true
+		case mine != theirs && (mine.kind == theirs.kind && mine.kind == literal || mine == segment{} || theirs == segment{}):
 			return false
 		}
 	}

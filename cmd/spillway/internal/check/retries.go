@@ -1,0 +1,151 @@
+package check
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/spillway/spillway/policy"
+)
+
+// Chain is a path of calls, and what its retries can come to at its end.
+type Chain struct {
+	// Place is that of the first hop.
+	policy.Place
+	// Hops holds the rules on the path that may send a call more than once.
+	Hops []Hop `json:"hops"`
+	// Marked is the most calls at the end, for one at the start, while each hop
+	// receives the headers that mark a retry.
+	Marked int `json:"calls"`
+	// Product is the most if those headers are lost on the way.
+	Product float64 `json:"calls_without_markers"`
+	// Cyclic says that services call each other in a circle. A chain goes round
+	// none, and may then not be the very worst.
+	Cyclic bool `json:"cyclic"`
+}
+
+// Hop is one outbound rule of a Chain.
+type Hop struct {
+	Service string `json:"service"`
+	Rule    string `json:"rule"`
+	Sends   int    `json:"sends"`
+}
+
+func (c *Chain) describe() string {
+	const shown = 8
+	var hops []string
+	for _, hop := range c.Hops[:min(shown, len(c.Hops))] {
+		hops = append(hops, fmt.Sprintf("%s/%s ×%d", hop.Service, hop.Rule, hop.Sends))
+	}
+	if len(c.Hops) > shown {
+		hops = append(hops, count(len(c.Hops)-shown, "more hop"))
+	}
+	text := fmt.Sprintf("worst retry amplification: %s; one call becomes at most %d, or %.6g if the retry headers are lost on the way",
+		strings.Join(hops, " → "), c.Marked, c.Product)
+	if c.Cyclic {
+		text += "; services also call each other in a cycle, which is not followed round"
+	}
+	return text
+}
+
+// attempts is the most tries that the rule gives a call.
+func (r *rule) attempts() int {
+	if r.Retry == nil || r.exempt() || r.Idempotent == policy.Off {
+		return 1
+	}
+	return r.Retry.Attempts
+}
+
+// sends also counts a hedge, which is sent even if there is no attempt to spare.
+func (r *rule) sends() int {
+	if r.Hedge != nil && !r.exempt() && r.Idempotent != policy.Off {
+		return max(r.attempts(), 2)
+	}
+	return r.attempts()
+}
+
+// eager reports whether the rule retries well beyond the defaults.
+func (r *rule) eager() bool {
+	return r.sends() > 1 && (r.attempts() > 3 || r.Retry.Budget == policy.Off || r.Retry.Budget > 0.5)
+}
+
+func (r *rule) retryPlace() policy.Place {
+	return r.place("retry", func(w *policy.Rule) bool { return w.Retry != nil })
+}
+
+func (c *checker) amplification(rules []*rule) {
+	c.Worst = worstChain(rules)
+
+	// The defaults are safe at any depth, as budgets bound them. What multiplies
+	// is one eager rule below another.
+	reached := map[*rule]bool{}
+	var descend func(from, top *rule)
+	descend = func(from, top *rule) {
+		for _, r := range from.next {
+			if reached[r] {
+				continue
+			}
+			if reached[r] = true; r.eager() {
+				c.find(Amplification, r.retryPlace(), "%v sends a call up to %d times, below %v (%s) with %d: up to %d calls for one, and both go beyond the default attempts or budget; leave one of them at the default",
+					r, r.sends(), top, cite(top.retryPlace()), top.sends(), r.sends()*top.sends())
+			}
+			descend(r, top)
+		}
+	}
+	for _, r := range rules {
+		if r.eager() {
+			descend(r, r)
+		}
+	}
+}
+
+// worstChain finds the path with the largest product of sends, leaving out each
+// edge that closes a cycle. It adds logarithms, since the product can overflow.
+func worstChain(rules []*rule) *Chain {
+	type best struct {
+		weight float64
+		next   *rule
+		done   bool
+	}
+	from := make(map[*rule]*best, len(rules))
+	chain := &Chain{Marked: 1, Product: 1}
+	var visit func(r *rule) *best
+	visit = func(r *rule) *best {
+		if b := from[r]; b != nil {
+			return b
+		}
+		b := &best{}
+		from[r] = b
+		for _, next := range r.next {
+			if below := visit(next); !below.done {
+				chain.Cyclic = true
+			} else if below.weight > b.weight {
+				b.weight, b.next = below.weight, next
+			}
+		}
+		b.weight, b.done = b.weight+math.Log(float64(r.sends())), true
+		return b
+	}
+	var top *rule
+	for _, r := range rules {
+		if b := visit(r); top == nil || b.weight > from[top].weight {
+			top = r
+		}
+	}
+	for r := top; r != nil; r = from[r].next {
+		if r.sends() == 1 {
+			continue
+		}
+		if chain.Hops == nil {
+			chain.Place = r.start()
+		}
+		chain.Hops = append(chain.Hops, Hop{r.service.written.Service, r.Name, r.sends()})
+		// A call that serves a retry gets one attempt, so marked retries add up.
+		chain.Marked += r.sends() - 1
+		chain.Product = min(chain.Product*float64(r.sends()), math.MaxFloat64)
+	}
+	if len(chain.Hops) < 2 {
+		return nil
+	}
+	return chain
+}
