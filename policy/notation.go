@@ -135,11 +135,11 @@ func readSwitch(text string) (bool, error) {
 const numberSyntax = `(?:\d+(?:_\d+)*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?`
 
 var (
-	plainNumber  = regexp.MustCompile(`^` + numberSyntax + `$`)
-	numberComma  = regexp.MustCompile(`\d,\d`)
+	plainNumber    = regexp.MustCompile(`^` + numberSyntax + `$`)
+	numberComma    = regexp.MustCompile(`\d,\d`)
 	thousandsPoint = regexp.MustCompile(`^[1-9]\d{0,2}\.\d\d0$`)
-	durationPart = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\pZ*(\pL+)\pZ*`)
-	rateSyntax   = regexp.MustCompile(`^(` + numberSyntax + `)\pZ*(?i:(?:r|reqs?|requests?|calls?)?\pZ*(?:/|per\b)\pZ*(.+)|[rq]p([smh]))$`)
+	durationPart   = regexp.MustCompile(`^(\d+(?:\.\d+)?|\.\d+)\pZ*(\pL+)\pZ*`)
+	rateSyntax     = regexp.MustCompile(`^(` + numberSyntax + `)\pZ*(?i:(?:r|reqs?|requests?|calls?)?\pZ*(?:/|per\b)\pZ*(.+)|[rq]p([smh]))$`)
 )
 
 const ambiguousPoint = "the point in %q could mark decimals or thousands; leave out the point, or the zeros at the end"

@@ -31,9 +31,6 @@ type Error struct {
 
 // Read returns the root of the only document in data, or nil if there is none.
 func Read(data []byte) (*yaml.Node, *Error) {
-	if marks(data) > maxWritten {
-		return nil, &Error{0, "the document has over 1,000,000 keys and values, which is the limit"}
-	}
 	var root *yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(plainJSON(data)))
 	for {
@@ -56,18 +53,6 @@ func Read(data []byte) (*yaml.Node, *Error) {
 			root = document.Content[0]
 		}
 	}
-}
-
-// maxWritten bounds the tree before it is built: a node takes some 200 bytes,
-// and two bytes of text can ask for one.
-const maxWritten = 1_000_000
-
-// marks counts the punctuation that can begin a node. A colon begins two.
-func marks(data []byte) (n int) {
-	for _, mark := range []string{",", "[", "{", "- ", "-\n", "-\r", "?", ":", ":"} {
-		n += bytes.Count(data, []byte(mark))
-	}
-	return n
 }
 
 var jsonEscape = regexp.MustCompile(`\\(u[dD][89abAB]..\\u....|.)`)

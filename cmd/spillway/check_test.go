@@ -1,0 +1,181 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spillway/spillway/cmd/spillway/internal/check"
+)
+
+const examplePolicyPath = "../../policy/testdata/example.yaml"
+
+// servicePolicies writes a.yaml, b.yaml and so on, for the services a, b and so
+// on. Each text begins on line 2.
+func servicePolicies(t testing.TB, texts ...string) (paths []string) {
+	t.Helper()
+	dir := t.TempDir()
+	for i, text := range texts {
+		name := serviceName(i)
+		paths = append(paths, filepath.Join(dir, name+".yaml"))
+		if err := os.WriteFile(paths[i], []byte("service: "+name+"\n"+text+"\n"), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return paths
+}
+
+func serviceName(i int) string {
+	if i < 26 {
+		return string(rune('a' + i))
+	}
+	return fmt.Sprint("s", i)
+}
+
+func checkReport(t *testing.T, paths ...string) (report check.Report) {
+	t.Helper()
+	got := spillway(t, append([]string{"check", "--json", "--at=2027-01-01T00:00:00Z"}, paths...)...)
+	if err := json.Unmarshal([]byte(got.stdout), &report); err != nil || got.status != min(len(report.Findings), exitFindings) {
+		t.Fatalf("got %+v: %v", got, err)
+	}
+	return report
+}
+
+func TestCheckFindings(t *testing.T) {
+	in := func(rules ...string) string { return "inbound: {rules: [{" + strings.Join(rules, "},\n  {") + "}]}\n" }
+	out := func(rules ...string) string { return "outbound: {rules: [{" + strings.Join(rules, "},\n  {") + "}]}\n" }
+	const toB, toC = "grpc: b.B/*, service: b, ", "grpc: c.C/*, service: c, "
+	const critical = "http: /, priority: critical"
+	for name, c := range map[string]struct {
+		files []string
+		want  string // "kind file:line", for each finding
+	}{
+		"invalid":                    {[]string{in("http: /, timeout: 5", "http: /b, cost: 0")}, "invalid a:2 invalid a:3"},
+		"longer call":                {[]string{in("http: /, timeout: 1s") + out("func: db, timeout: 2s")}, "timeout a:3"},
+		"longer call, not used":      {[]string{in("http: /, timeout: 1s, calls: []", "http: /b, timeout: 3s") + out("func: db, timeout: 2s")}, ""},
+		"longer defaults, told once": {[]string{in("http: /, timeout: 1s") + "outbound:\n defaults: {timeout: 2s}\n rules: [{func: a}, {func: b}]"}, "timeout a:4"},
+		"longer callee":              {[]string{out(toB + "timeout: 1s"), in("grpc: b.B/Get, timeout: 2s")}, "timeout b:2"},
+		"longer callee's defaults":   {[]string{out(toB + "timeout: 1s"), "inbound: {defaults: {timeout: 2s}}"}, "timeout b:2"},
+		"longer than an attempt":     {[]string{out(toB + "timeout: 9s, attempt_timeout: 1s"), in("grpc: b.B/*, timeout: 2s")}, "timeout b:2"},
+		"longer, three hops down":    {[]string{in("http: /, timeout: 1s") + out(toB), in("grpc: b.B/*") + out(toC), out("func: db, timeout: 2s")}, "timeout c:2"},
+		"longer on another route":    {[]string{out("http: 'GET b/p/{id}', service: b, timeout: 1s"), in("http: 'GET /p/{x}', timeout: 1s", "http: 'POST /p/{x}', timeout: 5s", "http: /, timeout: 5s")}, ""},
+		"longer, by its own rule":    {[]string{out(toB+"timeout: 1s", "grpc: b.B/Export, service: b, timeout: 9s"), in("grpc: b.B/*, timeout: 1s", "grpc: b.B/Export, timeout: 8s")}, ""},
+
+		"attempt over timeout":  {[]string{out("func: db, timeout: 1s, attempt_timeout: 2s, retry: off")}, "attempts a:2"},
+		"no time for the last":  {[]string{out("func: db, timeout: 1s, attempt_timeout: 500ms")}, "attempts a:2"},
+		"attempts asked for":    {[]string{out("func: db, timeout: 1s, attempt_timeout: 400ms, retry: {attempts: 3}")}, "attempts a:2"},
+		"attempts, caller time": {[]string{in("http: /, timeout: 1s") + out("func: db, attempt_timeout: 600ms")}, "attempts a:3"},
+		"attempts that fit":     {[]string{out("func: db, timeout: 1s, attempt_timeout: 300ms, retry: {attempts: 3}")}, ""},
+
+		"eager below eager": {[]string{out(toB + "retry: {attempts: 5}"), out(toC), out("func: db, retry: {budget: off}")}, "amplification c:2"},
+		"one eager hop":     {[]string{out(toB + "retry: {attempts: 5}"), out(toC), out("func: db")}, ""},
+
+		"slow call":    {[]string{out("func: db, timeout: 1s, breaker: {slow_call: 2s}")}, "breaker a:2"},
+		"no condition": {[]string{out("func: db, breaker: {failure_ratio: off, consecutive_failures: off}")}, "breaker a:2"},
+
+		"limit above callee's":  {[]string{out(toB + "limits: {rate: 100/s}"), in("grpc: b.B/Get, limits: {rate: 3000/m}")}, "limit a:2"},
+		"limit above section's": {[]string{out(toB + "limits: {rate: 100/s}"), "inbound: {limits: {rate: 50/s}}"}, "limit a:2"},
+		"limit, callee's cost":  {[]string{out(toB + "limits: {rate: 100/s}"), in("grpc: b.B/*, cost: 2, limits: {rate: 100/s}")}, "limit a:2"},
+		"limit equal":           {[]string{out(toB + "limits: {rate: 100/s}"), in("grpc: b.B/*, limits: {rate: 6000/m}")}, ""},
+		"limit per user":        {[]string{out(toB + "limits: {rate: 100/s}"), in("grpc: b.B/*, limits: {rate: 5/s, per: header:User}")}, ""},
+		"limit in shadow":       {[]string{out(toB + "limits: {rate: 100/s}"), in("grpc: b.B/*, mode: shadow, limits: {rate: 5/s}")}, ""},
+		"limit within its tier": {[]string{
+			out(toB + "propagate: true, limits: {rate: 100/s}"),
+			"trust: {peers: 10.0.0.0/8}\n" + in("grpc: b.B/*, limits: {rate: 5/s, per: caller, tier: caller, tiers: {a: {rate: 100/s}}}"),
+		}, ""},
+		"limit over instances": {[]string{out(toB + "limits: {rate: 100/s, scope: cluster}"), "cluster: {instances: 2}\n" + in("grpc: b.B/*, limits: {rate: 50/s}")}, ""},
+
+		"in nobody's calls": {[]string{in("http: /, calls: used") + out("func: used", "func: unused")}, "unreachable a:4"},
+		"background work":   {[]string{"inbound: {defaults: {calls: job}, rules: {http: /, calls: []}}\n" + out("func: job")}, ""},
+		"health":            {[]string{in("grpc: grpc.health.v1.Health/*, timeout: 1s")}, "unreachable a:2"},
+
+		"low call":            {[]string{in(critical) + out("func: db, priority: low")}, "priority a:3"},
+		"low, two hops down":  {[]string{in(critical) + out(toB), out(toC), in("grpc: c.C/*, priority: low")}, "priority c:2"},
+		"low, with fallback":  {[]string{in(critical) + out(toB+"fallback: {stale: 1m}"), in("grpc: b.B/*, priority: low")}, ""},
+		"low, told, believed": {[]string{in(critical) + out(toB+"propagate: true"), "trust: {peers: 10.0.0.0/8}\n" + in("grpc: b.B/*, priority: low")}, ""},
+		"low, told in vain":   {[]string{in(critical) + out(toB+"propagate: true"), in("grpc: b.B/*, priority: low")}, "priority b:2"},
+
+		"expired": {[]string{
+			out("func: db, limits: {rate: 1/s}, fault: {drop: true, until: 2026-12-31T23:59:59Z}") + "overrides: {until: 2026-06-01T00:00:00Z, scale_limits: 2}",
+		}, "expired a:2 expired a:3"},
+		"no effect": {[]string{
+			in("http: /a, exempt: true, timeout: 1s", "http: /b, limits: {rate: 1/s, per: caller}") +
+				out("func: db, timeout: 1s, hedge: {after: 2s}") + "overrides: {until: 2030-01-01T00:00:00Z, scale_limits: 2, rules: db}",
+		}, "no_effect a:2 no_effect a:3 no_effect a:4 no_effect a:5"},
+	} {
+		findings := checkReport(t, servicePolicies(t, c.files...)...).Findings
+		var got []string
+		for _, f := range findings {
+			got = append(got, fmt.Sprintf("%s %s:%d", f.Kind, strings.TrimSuffix(filepath.Base(f.File), ".yaml"), f.Line))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: got %q, want %q\n%v", name, got, c.want, findings)
+		}
+	}
+}
+
+func TestCheckWorstAmplification(t *testing.T) {
+	paths := servicePolicies(t,
+		"outbound: {rules: [{func: cache, retry: {attempts: 4}}, {name: toB, grpc: b.B/*, service: b}]}",
+		"outbound: {rules: {name: toC, grpc: c.C/*, service: c, retry: off, hedge: on}}",
+		"outbound: {rules: {func: db, retry: {attempts: 5}}}")
+	got := spillway(t, append([]string{"check"}, paths...)...)
+	const want = "a.yaml:2: outbound.rules[1]: worst retry amplification: a/toB ×3 → b/toC ×2 → c/db ×5; one call becomes at most 8, or 30 if"
+	if got.status != exitFine || !strings.Contains(got.stdout, want) || !strings.HasSuffix(got.stdout, "\n3 files, no findings\n") {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestCheckInputs(t *testing.T) {
+	if report := checkReport(t, examplePolicyPath, examplePolicyPath); len(report.Findings) != 0 || report.Files != 1 || report.Notes[0].Kind != check.Link {
+		t.Errorf("the example: %+v", report)
+	}
+	twice := slices.Concat(servicePolicies(t, ""), servicePolicies(t, ""))
+	if found := checkReport(t, twice...).Findings; len(found) != 1 || found[0].Kind != check.Link {
+		t.Errorf("one service in two files: %+v", found)
+	}
+	for _, path := range []string{"missing.yaml", t.TempDir()} {
+		if got := spillway(t, "check", path); got.status != exitUsage || !strings.Contains(got.stderr, path) {
+			t.Errorf("%s: got %+v", path, got)
+		}
+	}
+}
+
+// ringOfServices has 20 routes in each service, and ten calls to other
+// services, so that cycles of every length run through them.
+func ringOfServices(t testing.TB, n int) []string {
+	texts := make([]string, n)
+	for i := range texts {
+		texts[i] = "inbound:\n  defaults: {timeout: 1s, limits: {rate: 500/s}}\n  rules:\n"
+		for j := range 20 {
+			texts[i] += fmt.Sprintf("    - {grpc: ring.Service%d/Method%d, priority: critical}\n", i, j)
+		}
+		texts[i] += "outbound:\n  defaults: {timeout: 1s, limits: {rate: 100/s}}\n  rules:\n"
+		for j := range 10 {
+			callee := (i + 1 + j*j) % n
+			texts[i] += fmt.Sprintf("    - {grpc: ring.Service%d/*, service: %s}\n", callee, serviceName(callee))
+		}
+	}
+	return servicePolicies(t, texts...)
+}
+
+func TestCheckCycles(t *testing.T) {
+	report := checkReport(t, ringOfServices(t, 100)...)
+	if len(report.Findings) != 0 || !report.Worst.Cyclic || len(report.Worst.Hops) < 100 {
+		t.Errorf("%d findings; cyclic %v over %d hops", len(report.Findings), report.Worst.Cyclic, len(report.Worst.Hops))
+	}
+}
+
+func BenchmarkCheck(b *testing.B) {
+	args := append([]string{"check"}, ringOfServices(b, 500)...)
+	for b.Loop() {
+		var out strings.Builder
+		if status := run(b.Context(), args, &out, &out); status != exitFine {
+			b.Fatal(out.String())
+		}
+	}
+}
