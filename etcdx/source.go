@@ -74,7 +74,7 @@ type follower struct {
 	Source
 	deliver func(policy.Document, error) error
 	store   store
-	// started is set once the engine has had its first delivery.
+	// started is set once the engine has taken a policy, or been told that there is none.
 	started bool
 	// offered is the head that the engine has heard of, until an error follows.
 	offered Version
@@ -149,7 +149,10 @@ func (f *follower) catchUp(ctx context.Context) (int64, error) {
 		}
 	}
 	f.offered, f.reported = h.Version, ""
-	if f.offer(name, v, text) == nil && f.LocalCopy != "" {
+	switch err := f.offer(name, v, text); {
+	case err != nil && !f.started:
+		return 0, err
+	case err == nil && f.LocalCopy != "":
 		if err := saveCopy(f.LocalCopy, f.store.root, v, text); err != nil {
 			f.report(fmt.Errorf("version %d is in force, but its local copy was not saved: %w", v.Number, err))
 			f.offered = h.Version
@@ -189,8 +192,9 @@ func (f *follower) startFromCopy(cause error) error {
 }
 
 func (f *follower) offer(name string, v Version, text []byte) error {
-	f.started = true
-	return f.deliver(policy.Document{Name: name, Version: strconv.Itoa(v.Number), Data: text}, nil)
+	err := f.deliver(policy.Document{Name: name, Version: strconv.Itoa(v.Number), Data: text}, nil)
+	f.started = f.started || err == nil
+	return err
 }
 
 func (f *follower) report(err error) {

@@ -199,6 +199,22 @@ func TestUnreadableRecordsKeepThePolicy(t *testing.T) {
 	await(t, engine, 1, "")
 }
 
+func TestPolicyThatTheProgramRefusesIsNotCopied(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.push(t, 0, timeout(1), 1)
+	source := r.source()
+	source.LocalCopy = filepath.Join(t.TempDir(), "shop.json")
+	engine := follow(t, source)
+	r.push(t, 1, `inbound: {limits: [{rate: 1/s, per: "key:tenant"}]}`, 1)
+	await(t, engine, 1, "tenant")
+	check(t, engine.Close())
+
+	r.etcd.Stop()
+	source.Timeout = 50 * time.Millisecond
+	await(t, follow(t, source), 1, "from etcd")
+}
+
 func TestLocalCopyLeavesOtherFilesAlone(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
