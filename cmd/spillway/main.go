@@ -28,6 +28,7 @@ type commands struct {
 
 	// Measuring and rehearsing.
 	Calibrate calibrateCommand `cmd:"" help:"Find the load that an endpoint can take, and the limits to set."`
+	Drill     drillCommand     `cmd:"" help:"Rehearse a slow dependency, a dead one, or a burst of traffic."`
 
 	// The config centre.
 	Pull     pullCommand     `cmd:"" help:"Print a service's policy from the config centre."`

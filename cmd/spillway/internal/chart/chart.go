@@ -24,6 +24,8 @@ var (
 	Grey   = color.RGBA{0x88, 0x88, 0x88, 0xff}
 )
 
+const legendWidth = 22 * vg.Millimeter
+
 // Panel is one chart. Both of its axes start at zero.
 type Panel struct {
 	Title, X, Y string
@@ -76,8 +78,8 @@ func Save(path string, rows [][]Panel) error {
 		}
 	}
 	const pad = 4 * vg.Millimeter
-	tiles := draw.Tiles{Rows: len(rows), Cols: len(rows[0]), PadX: pad, PadY: pad, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: pad}
-	canvas, err := draw.NewFormattedCanvas(vg.Length(tiles.Cols)*16*vg.Centimeter, vg.Length(tiles.Rows)*8*vg.Centimeter, format(path))
+	tiles := draw.Tiles{Rows: len(rows), Cols: len(rows[0]), PadX: pad + legendWidth, PadY: pad, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: pad + legendWidth}
+	canvas, err := draw.NewFormattedCanvas(vg.Length(tiles.Cols)*18*vg.Centimeter, vg.Length(tiles.Rows)*8*vg.Centimeter, format(path))
 	if err != nil {
 		return err
 	}
@@ -105,7 +107,8 @@ func (panel Panel) plot() (*plot.Plot, error) {
 	p.Title.Text, p.X.Label.Text, p.Y.Label.Text = panel.Title, panel.X, panel.Y
 	p.X.Min, p.Y.Min, p.X.Max, p.Y.Max = 0, 0, 1, 1
 	p.X.Tick.Marker, p.Y.Tick.Marker = plainTicks{}, plainTicks{}
-	p.Legend.Top, p.Legend.Left = true, true
+	// The legend hangs in the gap to the right, where it covers nothing.
+	p.Legend.Top, p.Legend.XOffs = true, legendWidth
 	p.Legend.TextStyle.Font.Size = 9
 	for _, series := range panel.Lines {
 		line, dots, err := plotter.NewLinePoints(series.Points)
@@ -120,8 +123,8 @@ func (panel Panel) plot() (*plot.Plot, error) {
 			p.Add(dots)
 		}
 	}
-	// The room above the data is for the legend and the marks' names.
-	p.Y.Max *= 1.5
+	// The room above the data is for the marks' names.
+	p.Y.Max *= 1.45
 	for i, mark := range panel.Marks {
 		ends := plotter.XYs{{X: mark.X}, {X: mark.X, Y: p.Y.Max * (0.95 - 0.07*float64(i%4))}}
 		line := &plotter.Line{XYs: ends, LineStyle: draw.LineStyle{Color: Grey, Width: 1, Dashes: []vg.Length{3, 3}}}

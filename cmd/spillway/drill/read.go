@@ -1,0 +1,219 @@
+package drill
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/spillway/spillway/cmd/spillway/internal/load"
+	"github.com/spillway/spillway/policy"
+)
+
+const (
+	maxFileSize = 1 << 20
+	// longest bounds every time in a plan, and with it the samples kept.
+	longest = 10 * time.Minute
+)
+
+// Read reads and checks a drill file. Paths in it are relative to its folder.
+func Read(path string) (*Plan, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	if err != nil {
+		return nil, err
+	}
+	plan, err := Parse(data, filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return plan, nil
+}
+
+// Parse reads and checks the text of a drill file, whose paths are relative to dir.
+func Parse(data []byte, dir string) (*Plan, error) {
+	if len(data) > maxFileSize {
+		return nil, errors.New("a drill file may hold at most 1 MiB")
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder.KnownFields(true)
+	var p Plan
+	if err := decoder.Decode(&p); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	var rest any
+	if err := decoder.Decode(&rest); rest != nil || err != nil && !errors.Is(err, io.EOF) {
+		return nil, errors.New("a drill file holds one YAML document")
+	}
+	p.fillDefaults(dir)
+	if err := p.check(); err != nil {
+		return nil, err
+	}
+	return &p, nil
+}
+
+// UnmarshalYAML reads a rate as a policy file has it.
+func (r *Rate) UnmarshalYAML(node *yaml.Node) error {
+	rate, err := policy.ParseRate(node.Value)
+	if err != nil || rate.Count == 0 {
+		return badValue(node, err)
+	}
+	*r = Rate(rate.PerSecond())
+	return nil
+}
+
+// UnmarshalYAML reads a ratio as a policy file has it.
+func (r *Ratio) UnmarshalYAML(node *yaml.Node) error {
+	ratio, err := policy.ParseRatio(node.Value)
+	if err != nil || ratio == 0 {
+		return badValue(node, err)
+	}
+	*r = Ratio(ratio)
+	return nil
+}
+
+func badValue(node *yaml.Node, err error) error {
+	return fmt.Errorf("line %d: %w", node.Line, cmp.Or(err, errors.New("must be above zero")))
+}
+
+func (p *Plan) fillDefaults(dir string) {
+	inDir := func(path string) string {
+		if path == "" || filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(dir, path)
+	}
+	p.Timeout, p.Calm, p.Settle = cmp.Or(p.Timeout, 5*time.Second), cmp.Or(p.Calm, 2*time.Second), cmp.Or(p.Settle, time.Minute)
+	for name, l := range p.Load {
+		l.Protoset = inDir(l.Protoset)
+		p.Load[name] = l
+	}
+	for name, dep := range p.Dependencies {
+		dep.Policy, dep.Rule = inDir(dep.Policy), cmp.Or(dep.Rule, name)
+		p.Dependencies[name] = dep
+	}
+	for i := range p.Drills {
+		d := &p.Drills[i]
+		if d.For = cmp.Or(d.For, 10*time.Second); d.Burst != "" {
+			d.Times = cmp.Or(d.Times, 10)
+		}
+	}
+}
+
+// problems gathers what is wrong with a plan.
+type problems []string
+
+// require notes a problem at place unless ok holds.
+func (ps *problems) require(ok bool, place, format string, args ...any) {
+	if !ok {
+		*ps = append(*ps, place+": "+fmt.Sprintf(format, args...))
+	}
+}
+
+func (ps *problems) times(place string, durations ...time.Duration) {
+	for _, d := range durations {
+		ps.require(d >= 0 && d <= longest, place, "%v must be above zero, and at most %v", d, longest)
+	}
+}
+
+func (ps *problems) rate(place string, r Rate) {
+	ps.require(r >= load.MinRate && r <= load.MaxRate, place, "the rate must be from %d/s to %d/s", load.MinRate, load.MaxRate)
+}
+
+func names[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+func (p *Plan) check() error {
+	var ps problems
+	ps.times("timeout, calm and settle", p.Timeout, p.Calm, p.Settle)
+	ps.require(len(p.Load) > 0, "load", "name at least one stream of calls")
+	ps.require(len(p.Drills) > 0, "drills", "list at least one")
+	for _, name := range names(p.Load) {
+		_, err := p.Load[name].target(p.Timeout).Endpoint()
+		ps.require(err == nil, "load."+name, "%v", err)
+		ps.rate("load."+name, p.Load[name].Rate)
+	}
+	for _, name := range names(p.Dependencies) {
+		dep, place := p.Dependencies[name], "dependencies."+name
+		ps.require((dep.Listen == "") == (dep.Upstream == "") && (dep.Listen == "") != (dep.Policy == ""),
+			place, "give either policy, or listen and upstream")
+		page, err := url.Parse(dep.Status)
+		ps.require(dep.Status == "" || err == nil && page.Host != "" && strings.HasPrefix(page.Scheme, "http"),
+			place, "status must be the http(s) URL of a status page")
+	}
+	seen := map[string]bool{}
+	for i, d := range p.Drills {
+		place := fmt.Sprintf("drills[%d]", i)
+		ps.require(d.Name != "" && !seen[d.Name], place, "give it a name of its own")
+		seen[d.Name] = true
+		p.checkFault(&ps, place, d)
+		p.checkExpect(&ps, place+".expect", d)
+	}
+	if len(ps) > 0 {
+		return errors.New(strings.Join(ps, "\n  "))
+	}
+	return nil
+}
+
+func (p *Plan) checkLoadName(ps *problems, place, name string) {
+	_, known := p.Load[name]
+	ps.require(known, place, "%q is not a load; there are %q", name, names(p.Load))
+}
+
+func (p *Plan) checkFault(ps *problems, place string, d Drill) {
+	ps.times(place, d.For, d.Delay)
+	ps.require((d.Slow != "") == (d.Delay != 0), place, "slow and delay go together")
+	for _, name := range names(d.Rates) {
+		p.checkLoadName(ps, place+".rates", name)
+		ps.rate(place+".rates."+name, d.Rates[name])
+	}
+	kinds := slices.DeleteFunc([]string{d.Slow, d.Dead, d.Burst}, func(name string) bool { return name == "" })
+	switch {
+	case len(kinds) != 1:
+		ps.require(false, place, "give one of slow, dead and burst")
+	case d.Burst != "":
+		p.checkLoadName(ps, place, d.Burst)
+		ps.require(d.Times >= 2 && d.Times*p.rate(d, d.Burst) <= load.MaxRate,
+			place, "times must be at least 2, and the burst at most %d/s", load.MaxRate)
+	default:
+		_, known := p.Dependencies[d.Dependency()]
+		ps.require(known, place, "%q is not a dependency; there are %q", d.Dependency(), names(p.Dependencies))
+		ps.require(d.Times == 0, place, "times goes with burst")
+	}
+}
+
+func (p *Plan) checkExpect(ps *problems, place string, d Drill) {
+	e := d.Expect
+	ps.times(place, e.BreakerOpens, e.Recovers)
+	watches := e.BreakerOpens != 0 || e.Stampede != 0
+	ps.require(watches || e.Recovers != 0 || len(e.Load) > 0, place, "a drill that expects nothing cannot fail")
+	ps.require(!watches || p.Dependencies[d.Dependency()].Status != "",
+		place, "breaker_opens and stampede need a dependency that has a status page")
+	ps.require(e.Stampede == 0 || e.Recovers != 0, place, "stampede is watched for until the service recovers, so give recovers too")
+	for _, name := range names(e.Load) {
+		want, place := e.Load[name], place+".load."+name
+		p.checkLoadName(ps, place, name)
+		ps.times(place, want.P99)
+		ps.require(want != ExpectLoad{}, place, "expects nothing")
+		ps.require(want.Success <= 1, place, "success can be at most 100%%")
+		ps.require(want.Admitted == 0 || d.For > admittedFrom, place, "admitted needs a fault of over %v", admittedFrom)
+	}
+}
+
+// rate returns the rate of a load in d, outside any burst.
+func (p *Plan) rate(d Drill, name string) float64 {
+	return float64(cmp.Or(d.Rates[name], p.Load[name].Rate))
+}
