@@ -11,7 +11,8 @@ const (
 	// firstCalls are averaged for a class's first usual latency. They are few,
 	// since in a cold start under overload only the first calls meet no queue.
 	firstCalls = 4
-	// memory is how slowly the usual latency follows the recent one.
+	// memory is how slowly the usual latency follows the recent one. A young
+	// class learns sooner.
 	memory = 10 * time.Second
 	// worthRefusing is the handler time below which a refusal saves no CPU.
 	worthRefusing = 200 * time.Microsecond
@@ -28,7 +29,7 @@ type Class struct {
 	// weight rises with calls that are worth refusing and falls with the others.
 	weight        atomic.Int32
 	usual, recent atomic.Int64
-	learned       atomic.Int64
+	born, learned atomic.Int64
 }
 
 // lateAfter is the latency beyond which a call may have stood in a queue.
@@ -40,12 +41,13 @@ func (c *Class) delayed() bool {
 
 // joins reports whether the class is part of the episode. One that the queue
 // never touched stays out, since the server has room for its calls.
-func (c *Class) joins(episode uint32, recruiting bool) bool {
+func (c *Class) joins(episode uint32, draining bool) bool {
 	if c.episode.Load() == episode {
 		return true
 	}
 	threshold := lateAfter(time.Duration(c.usual.Load()))
-	if !recruiting {
+	if !draining {
+		// With the queue gone, a slow spell is more likely to be chance.
 		threshold *= 3
 	}
 	if time.Duration(c.recent.Load()) <= threshold {
@@ -70,17 +72,14 @@ func (c *Class) weigh(handler time.Duration) {
 
 // learn takes in a call and returns the usual latency, which stands still
 // while frozen so that a long overload does not become the norm.
-func (c *Class) learn(now, latency time.Duration, served, frozen bool) time.Duration {
+func (c *Class) learn(now, latency time.Duration, frozen bool) time.Duration {
 	usual, recent := time.Duration(c.usual.Load()), time.Duration(c.recent.Load())
-	if !served {
-		// A deadline may have cut it short.
-		latency *= 2
-	}
 	if c.seen.Load() < firstCalls {
 		usual += (latency - usual) / time.Duration(c.seen.Add(1))
 		c.usual.Store(int64(usual))
 		c.recent.Store(int64(usual))
 		c.learned.Store(int64(now))
+		c.born.Store(int64(now))
 		return usual
 	}
 	// Skipping the write keeps the fastest routes' cache line shared.
@@ -91,7 +90,12 @@ func (c *Class) learn(now, latency time.Duration, served, frozen bool) time.Dura
 	if elapsed := now - time.Duration(c.learned.Load()); elapsed >= tick {
 		c.learned.Store(int64(now))
 		if !frozen {
-			step := float64(min(elapsed, time.Second)) / float64(memory)
+			age := now - time.Duration(c.born.Load())
+			step := float64(min(elapsed, time.Second)) / float64(min(max(age, memory/4), memory))
+			if recent < usual/2 {
+				// The first calls may have been slow, and would hide a queue.
+				step = min(8*step, 1)
+			}
 			usual += time.Duration(step * float64(min(recent, 3*usual+noise)-usual))
 			c.usual.Store(int64(usual))
 		}

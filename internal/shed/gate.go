@@ -15,12 +15,12 @@ type gate struct {
 }
 
 func newGate(now time.Duration, a alarm) *gate {
-	return &gate{limiter: newLimiter(now, a), at: now}
+	return &gate{limiter: newLimiter(now, a), demand: newDemand(a.unread), at: now}
 }
 
 func (g *gate) admit(t *Ticket, p Priority) bool {
 	rank := p.rank()
-	g.demand.offered[rank]++
+	g.demand.offer(rank)
 	bound := g.limiter.bound()
 	switch {
 	case rank > g.demand.cutoff:
@@ -41,7 +41,7 @@ func (g *gate) admit(t *Ticket, p Priority) bool {
 func (g *gate) finish(t *Ticket, now time.Duration, served bool) {
 	if t.listed {
 		g.remove(t)
-		g.limiter.sample(t.start, now, served)
+		g.limiter.sample(t.start, now, t.waited, served)
 	}
 }
 
@@ -53,7 +53,7 @@ func (g *gate) advance(now time.Duration) verdict {
 	}
 	g.demand.update(now-g.at, g.limiter.capacity)
 	g.at = now
-	return g.limiter.advance(now)
+	return g.limiter.advance(now, g.inFlight)
 }
 
 func (g *gate) add(t *Ticket) {

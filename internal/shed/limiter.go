@@ -6,7 +6,7 @@ import (
 )
 
 // slack is the least queueing, in seconds, that the limiter aims for.
-const slack = 0.003
+const slack = 0.0035
 
 type phase int
 
@@ -37,12 +37,19 @@ type limiter struct {
 	limit float64
 	// capacity is the calls that end each second while demand exceeds it.
 	capacity float64
-	// base and spread are the mean and deviation of latency with no queue. Only
-	// a probe sets them, so queueing is never learned as normal.
+	// base and spread are the mean and deviation of time in the handler with no
+	// queue. Only a probe sets them, so queueing is never learned as normal.
 	base, spread float64
 	probed       bool
+	// lastProbe is the mean that the next probe would confirm.
+	lastProbe float64
+	// leastWait is the shortest yield since the last probe began. That much goes
+	// to other work in the process, and no refusal would save it.
+	leastWait float64
 
 	round round
+	// lastMean is the mean latency of the round before.
+	lastMean float64
 	// drained is when draining ended, or must end.
 	drained time.Duration
 	// stragglers and fresh count the calls ending in this tick that came before
@@ -55,7 +62,7 @@ type limiter struct {
 	probeBegan, nextProbe time.Duration
 
 	// calm counts the calls since the limiter last asked if it is still needed.
-	calm tally
+	calm period
 }
 
 // A tally counts the calls offered since some time.
@@ -64,16 +71,27 @@ type tally struct {
 	offered, refused int
 }
 
+// A period is long enough to compare demand with capacity.
+type period struct {
+	tally
+	ended int
+	// busy sums the latencies of the calls that ended.
+	busy float64
+}
+
 // A round measures one limit.
 type round struct {
 	tally
-	ended, aged  int
-	sum, squares float64
+	ended, aged int
+	// These sum the time in handlers, its square, and the time spent yielding.
+	own, squares, waited float64
 }
 
-func (r *round) latency() (mean, deviation float64) {
+func (r *round) latency() float64 { return (r.own + r.waited) / float64(max(r.ended, 1)) }
+
+func (r *round) handler() (mean, deviation float64) {
 	n := float64(max(r.ended, 1))
-	mean = r.sum / n
+	mean = r.own / n
 	return mean, math.Sqrt(max(r.squares/n-mean*mean, 0))
 }
 
@@ -86,7 +104,9 @@ func newLimiter(now time.Duration, a alarm) limiter {
 		capacity: max(a.capacity, 1),
 		base:     max(a.usual, worthRefusing).Seconds(),
 		round:    round{tally: tally{since: now}},
-		drained:  now + 2*(a.backlog+a.delay),
+		drained:  now + 4*(a.backlog+a.delay),
+		lastMean: a.delay.Seconds(),
+		calm:     period{tally: tally{since: now}},
 	}
 }
 
@@ -94,21 +114,18 @@ func (l *limiter) bound() int { return int(math.Ceil(l.limit)) }
 
 // ceiling is the bound for the priorities that fit within capacity.
 func (l *limiter) ceiling() int {
-	if l.phase == draining {
-		return l.bound() + fewCalls + int(l.capacity*burst.Seconds())
-	}
-	return 4*int(max(l.limit, l.held)) + fewCalls
+	return 2*int(max(l.limit, l.held)) + fewCalls + int(l.capacity*burst.Seconds())
 }
 
 // target is the mean latency to hold. It allows for a queue just long enough to
 // bridge the gaps between arrivals and the swings in service time.
 func (l *limiter) target() float64 {
-	return l.base + max(l.base/4+0.7*l.spread, slack, min(1.5/l.capacity, l.base))
+	return l.base + 1.5*l.leastWait + max(l.base/4+0.7*l.spread, slack, min(1.5/l.capacity, l.base))
 }
 
 // longLived is the age at which a call stops taking up room.
 func (l *limiter) longLived() time.Duration {
-	age := seconds(max(10*l.target(), 0.2))
+	age := seconds(max(10*(l.base+l.spread), 4*l.lastMean, 0.2))
 	if !l.probed {
 		return max(age, 2*(l.alarm.backlog+l.alarm.delay))
 	}
@@ -116,7 +133,7 @@ func (l *limiter) longLived() time.Duration {
 }
 
 func (l *limiter) offer(admitted bool) {
-	for _, t := range [...]*tally{&l.round.tally, &l.calm} {
+	for _, t := range [...]*tally{&l.round.tally, &l.calm.tally} {
 		t.offered++
 		if !admitted {
 			t.refused++
@@ -124,9 +141,13 @@ func (l *limiter) offer(admitted bool) {
 	}
 }
 
-func (l *limiter) sample(start, now time.Duration, served bool) {
+func (l *limiter) sample(start, now, waited time.Duration, served bool) {
 	latency := (now - start).Seconds()
 	l.fresh++
+	if served || latency >= l.base {
+		l.calm.ended++
+		l.calm.busy += latency
+	}
 	switch {
 	case l.phase == draining:
 		l.round.ended++
@@ -135,18 +156,21 @@ func (l *limiter) sample(start, now time.Duration, served bool) {
 	case served || latency >= l.base:
 		// A quick failure may never have reached the bottleneck.
 		l.round.ended++
-		l.round.sum += latency
-		l.round.squares += latency * latency
+		own := latency - waited.Seconds()
+		l.round.own += own
+		l.round.squares += own * own
+		l.round.waited += waited.Seconds()
+		l.leastWait = min(l.leastWait, waited.Seconds())
 	}
 }
 
-func (l *limiter) advance(now time.Duration) verdict {
-	if l.phase == draining {
-		l.drain(now)
-		return overloaded
-	}
-	if l.demandFell(now) {
+func (l *limiter) advance(now time.Duration, inFlight int) verdict {
+	if l.demandFell(now) && (l.phase != draining || inFlight <= l.bound()) {
 		return recovered
+	}
+	if l.phase == draining {
+		l.drain(now, inFlight)
+		return overloaded
 	}
 	if now < l.round.since {
 		l.round.offered, l.round.refused = 0, 0
@@ -158,18 +182,20 @@ func (l *limiter) advance(now time.Duration) verdict {
 		return recovered
 	case !l.roundOver(now):
 		return overloaded
-	case l.phase == probing:
+	}
+	l.lastMean = l.round.latency()
+	if l.phase == probing {
 		return l.endProbe(now)
 	}
 	l.hold(now)
 	return overloaded
 }
 
-func (l *limiter) drain(now time.Duration) {
-	cleared := l.round.ended >= l.bound() && l.fresh > 4*l.stragglers
+func (l *limiter) drain(now time.Duration, inFlight int) {
+	cleared := l.round.ended >= l.bound() && l.fresh > 4*l.stragglers && inFlight <= l.bound()
 	l.stragglers, l.fresh = 0, 0
 	if cleared || now >= l.drained {
-		l.drained, l.probeBegan, l.calm = now, now, tally{since: now}
+		l.drained, l.probeBegan = now, now
 		l.begin(now, probing, l.limit, l.base)
 	}
 }
@@ -182,19 +208,29 @@ func (l *limiter) demandFell(now time.Duration) bool {
 	if elapsed < max(0.5, 2*l.base, min(fewCalls/l.capacity, 4)) {
 		return false
 	}
-	l.calm = tally{since: now}
-	return 50*c.refused <= c.offered || float64(c.offered) < 0.9*l.capacity*elapsed
+	l.calm = period{tally: tally{since: now}}
+	// Few answers mean little capacity only if the gate stayed full.
+	settled, inFlight := l.phase == holding && c.since > l.drained, c.busy/elapsed
+	if rate := float64(c.ended) / elapsed; rate > l.capacity || settled && inFlight >= 0.75*l.limit {
+		l.capacity = max((rate+l.capacity)/2, 0.9*rate, 1)
+	}
+	idle := settled && c.ended >= fewCalls/4 && inFlight < 0.6
+	return idle || 50*c.refused <= c.offered || float64(c.offered) < 0.9*l.capacity*elapsed
 }
 
 // begin starts a round, which measures nothing until the limit has settled.
 func (l *limiter) begin(now time.Duration, p phase, limit, settle float64) {
 	l.phase, l.limit = p, max(limit, 1)
 	l.round = round{tally: tally{since: now + seconds(settle)}}
+	if p == probing {
+		l.leastWait = 1
+	}
 }
 
 // roundOver reports whether the round knows its mean latency to about a tenth.
 func (l *limiter) roundOver(now time.Duration) bool {
-	mean, deviation := l.round.latency()
+	mean := l.round.latency()
+	_, deviation := l.round.handler()
 	elapsed := (now - l.round.since).Seconds()
 	if l.round.ended < 4 || elapsed < max(0.05, mean) {
 		return false
@@ -204,15 +240,21 @@ func (l *limiter) roundOver(now time.Duration) bool {
 }
 
 func (l *limiter) endProbe(now time.Duration) verdict {
-	mean, deviation := l.round.latency()
-	rate := float64(l.round.ended) / (now - l.round.since).Seconds()
-	if !l.probed && mean > 0.75*l.alarm.delay.Seconds() && mean > 1.5*l.alarm.usual.Seconds() {
+	mean, deviation := l.round.handler()
+	// By Little's law, what a gate that stays full lets through.
+	rate := float64(l.bound()) / max(l.lastMean, worthRefusing.Seconds())
+	if !l.probed && l.alarm.unproven && mean > max(0.75*l.alarm.delay.Seconds(), 1.25*l.alarm.usual.Seconds()) {
 		return mistaken
 	}
-	if l.limit > 1 && rate >= 0.9*l.capacity && (!l.probed || mean < 0.9*l.base) {
-		// The bottleneck is still busy, so there may still be a queue.
-		l.capacity = max(l.capacity, rate)
-		l.begin(now, probing, math.Floor(0.6*l.limit), 1.5*mean)
+	confirmed := math.Abs(mean-l.lastProbe) < 0.15*l.lastProbe
+	l.lastProbe = mean
+	if l.limit > 1 && !confirmed && rate >= 0.65*l.capacity {
+		// There may still be a queue. If so, fewer calls will be quicker yet.
+		if l.alarm.unproven {
+			// Few calls were being served, so the alarm knew no capacity.
+			l.capacity = max(l.capacity, float64(l.round.ended)/(now-l.round.since).Seconds())
+		}
+		l.begin(now, probing, math.Floor(0.6*l.limit), 1.5*l.lastMean)
 		return overloaded
 	}
 	doubt := 0.1*l.base + 2*max(deviation, l.spread)/math.Sqrt(float64(l.round.ended))
@@ -231,12 +273,7 @@ func (l *limiter) endProbe(now time.Duration) verdict {
 }
 
 func (l *limiter) hold(now time.Duration) {
-	mean, _ := l.round.latency()
-	rate := float64(l.round.ended) / (now - l.round.since).Seconds()
-	if rate > l.capacity || float64(l.round.offered) > l.capacity*(now-l.round.since).Seconds() {
-		l.capacity += (rate - l.capacity) / 4
-	}
-
+	mean := l.lastMean
 	step := math.Sqrt(l.target() / max(mean, slack/2))
 	switch {
 	case step > 1 && l.round.refused == 0:
@@ -250,9 +287,10 @@ func (l *limiter) hold(now time.Duration) {
 	l.peak = max(l.peak, l.smooth)
 
 	// A limit that keeps falling may be chasing a latency that no longer exists.
-	if now >= l.nextProbe || limit < 0.75*l.peak-1 {
-		l.held, l.probeBegan = limit, now
-		l.begin(now, probing, math.Floor(0.8*limit*l.base/l.target()), 1.5*mean)
+	own, _ := l.round.handler()
+	if now >= l.nextProbe || limit < 0.75*l.peak-1 || own < 0.6*l.base {
+		l.held, l.probeBegan, l.lastProbe = limit, now, l.base
+		l.begin(now, probing, math.Floor(0.8*limit*(l.base+l.leastWait)/l.target()), 1.5*mean)
 		return
 	}
 	l.begin(now, holding, limit, mean)

@@ -21,13 +21,16 @@ type meter struct {
 
 // A stripe has a cache line to itself, so that routes do not slow each other.
 type stripe struct {
-	_              [48]byte
+	_              [40]byte
 	started, ended atomic.Int64
+	critical       atomic.Int64
 }
 
 // A reading is the meter at one tick.
 type reading struct {
 	started, inFlight int64
+	// critical counts those started that had the highest priority.
+	critical int64
 	// latencies holds the late calls. Of those, failed counts the ones not
 	// served, and usual sums what their classes usually take.
 	latencies histogram
@@ -49,6 +52,14 @@ func (m *meter) stripe(c *Class) *stripe {
 		c.stripe.Store(i)
 	}
 	return &m.stripes[i%uint32(len(m.stripes))]
+}
+
+func (m *meter) start(c *Class, p Priority) {
+	s := m.stripe(c)
+	s.started.Add(1)
+	if p.rank() == priorities-1 {
+		s.critical.Add(1)
+	}
 }
 
 func (m *meter) late(latency, usual time.Duration, served bool) {
@@ -76,6 +87,7 @@ func (m *meter) read() reading {
 		ended := m.stripes[i].ended.Load()
 		started := m.stripes[i].started.Load()
 		r.started += started
+		r.critical += m.stripes[i].critical.Load()
 		r.inFlight += started - ended
 	}
 	for i := range m.latencies {

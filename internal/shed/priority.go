@@ -21,9 +21,24 @@ type demand struct {
 	offered [priorities]float64
 	seconds float64
 	cutoff  int
+	// known is false until the first update.
+	known bool
+}
+
+// newDemand takes the time over which the first calls to be seen have gathered.
+func newDemand(gathered time.Duration) demand {
+	return demand{seconds: gathered.Seconds(), cutoff: priorities - 2}
+}
+
+func (d *demand) offer(rank int) {
+	d.offered[rank]++
+	if !d.known {
+		d.cutoff = min(d.cutoff, rank)
+	}
 }
 
 func (d *demand) update(elapsed time.Duration, capacity float64) {
+	d.known = true
 	d.seconds += elapsed.Seconds()
 	room := capacity * d.seconds
 	sum := 0.0

@@ -18,7 +18,7 @@ import (
 )
 
 // tick is how often the detector and the limiter look at what has happened.
-const tick = 25 * time.Millisecond
+const tick = 20 * time.Millisecond
 
 // A Shedder decides which calls a server takes on. It is safe for concurrent use.
 type Shedder struct {
@@ -30,9 +30,9 @@ type Shedder struct {
 	yielding atomic.Bool
 	// episode numbers the overload under way. It is 0 when there is none.
 	episode atomic.Uint32
-	// recruiting says that a class joins the episode on slight evidence.
-	recruiting atomic.Bool
-	meter      meter
+	// draining says that the backlog which began the episode has yet to clear.
+	draining atomic.Bool
+	meter    meter
 
 	// mu is taken once a tick, and by calls that pass through the gate.
 	mu         sync.Mutex
@@ -89,10 +89,10 @@ func (s *Shedder) State(now time.Time) (level float64, limit int) {
 func (s *Shedder) enter(t *Ticket, class *Class, p Priority, now time.Duration) bool {
 	s.advance(now)
 	t.shedder, t.class, t.start, t.waited, t.gate = s, class, now, 0, nil
-	if e := s.episode.Load(); e != 0 && class.joins(e, s.recruiting.Load()) && !s.passGate(t, p) {
+	if e := s.episode.Load(); e != 0 && class.joins(e, s.draining.Load()) && !s.passGate(t, p) {
 		return false
 	}
-	s.meter.stripe(class).started.Add(1)
+	s.meter.start(class, p)
 	t.live.Store(true)
 	return true
 }
@@ -116,7 +116,7 @@ func (s *Shedder) mustYield(class *Class) bool {
 func (s *Shedder) resume(t *Ticket, p Priority, waited time.Duration) bool {
 	t.waited = waited
 	s.meter.yielded(waited)
-	if t.gate != nil || s.episode.Load() == 0 || waited <= p.patience() {
+	if s.episode.Load() == 0 || t.gate != nil && !s.draining.Load() || waited <= p.patience() {
 		return true
 	}
 	t.Detach()
@@ -145,7 +145,7 @@ func (s *Shedder) advance(now time.Duration) {
 	s.yielding.Store(now < s.yieldUntil)
 	s.level.update(now, r.started)
 
-	if a, ok := s.detector.observe(now, &r); ok {
+	if a, ok := s.detector.observe(now, &r); ok && !s.draining.Load() {
 		s.engage(now, a)
 	} else if s.gate != nil {
 		s.steer(now)
@@ -157,14 +157,14 @@ func (s *Shedder) engage(now time.Duration, a alarm) {
 		s.episodes++
 	}
 	s.gate = newGate(now, a)
-	s.recruiting.Store(true)
+	s.draining.Store(true)
 	s.episode.Store(s.episodes)
 }
 
 func (s *Shedder) steer(now time.Duration) {
 	switch s.gate.advance(now) {
 	case overloaded:
-		s.recruiting.Store(s.gate.limiter.phase == draining)
+		s.draining.Store(s.gate.limiter.phase == draining)
 	case mistaken:
 		s.detector.mute(now)
 		s.release()
@@ -175,5 +175,6 @@ func (s *Shedder) steer(now time.Duration) {
 
 func (s *Shedder) release() {
 	s.gate = nil
+	s.draining.Store(false)
 	s.episode.Store(0)
 }

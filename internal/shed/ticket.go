@@ -55,7 +55,12 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, served bool) {
 	episode := s.episode.Load()
 	member := episode != 0 && t.class.episode.Load() == episode
 	t.class.weigh(latency - t.waited)
-	usual := t.class.learn(now, latency, served, member)
+	needed := latency
+	if !served {
+		// A deadline may have cut it short.
+		needed *= 2
+	}
+	usual := t.class.learn(now, needed, member)
 
 	switch {
 	case t.gate != nil || member:
@@ -66,7 +71,7 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, served bool) {
 		} else if s.gate != nil {
 			s.gate.limiter.stragglers++
 		}
-	case latency > lateAfter(usual):
+	case needed > lateAfter(usual):
 		s.meter.late(latency, usual, served)
 	case t.class.delayed():
 		s.meter.prompt.Add(1)

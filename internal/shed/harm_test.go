@@ -1,0 +1,160 @@
+package shed
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+)
+
+var seeds = flag.Uint64("seeds", 1, "seeds to run each simulation with")
+
+func seeded(t *testing.T, name string, test func(t *testing.T, s *sim)) {
+	t.Helper()
+	for seed := range *seeds {
+		t.Run(fmt.Sprintf("%s/seed=%d", name, seed), func(t *testing.T) { test(t, newSim(seed)) })
+	}
+}
+
+func wantRefusedAtMost(t *testing.T, share float64, flows ...*flow) {
+	t.Helper()
+	r := measure(0, time.Hour, flows...)
+	if r.offered == 0 || float64(r.refused) > share*float64(r.offered) {
+		t.Errorf("refused %d of %d calls, want at most %g%%", r.refused, r.offered, 100*share)
+	}
+}
+
+// shapes are three spreads of service time with one mean.
+func shapes(mean time.Duration) map[string]service {
+	return map[string]service{"fixed": fixed(mean), "exponential": exponential(mean), "heavy": lognormal(mean, 1.2)}
+}
+
+func TestBurstsBelowCapacityAreServed(t *testing.T) {
+	for _, p := range []struct {
+		slots, batch int
+		mean         time.Duration
+	}{{2, 50, ms}, {2, 3, 200 * ms}, {8, 1, 20 * ms}, {8, 20, 20 * ms}, {32, 20, 100 * ms}, {200, 50, 200 * ms}} {
+		for shape, service := range shapes(p.mean) {
+			seeded(t, fmt.Sprintf("%dx%v/%s/batch=%d", p.slots, p.mean, shape, p.batch), func(t *testing.T, s *sim) {
+				perSecond := 0.7 * float64(p.slots) / p.mean.Seconds()
+				f := &flow{rate: steady(perSecond), batch: p.batch, service: service, pool: &pool{slots: p.slots}}
+				s.run(seconds(min(10_000/perSecond, 300)), f)
+				wantRefusedAtMost(t, 0, f)
+			})
+		}
+	}
+	for shape, service := range shapes(2 * ms) {
+		seeded(t, "cpu/"+shape, func(t *testing.T, s *sim) {
+			f := &flow{rate: steady(350), batch: 20, service: service, burns: true}
+			s.run(30*sec, f)
+			wantRefusedAtMost(t, 0, f)
+		})
+	}
+	seeded(t, "on and off", func(t *testing.T, s *sim) {
+		f := &flow{service: fixed(20 * ms), pool: &pool{slots: 8}, rate: func(now time.Duration) float64 {
+			if now%sec < 250*ms {
+				return 800
+			}
+			return 106
+		}}
+		s.run(30*sec, f)
+		wantRefusedAtMost(t, 0, f)
+	})
+}
+
+func TestAServerWithNoBottleneckRefusesNothing(t *testing.T) {
+	services := shapes(200 * ms)
+	services["quick"] = lognormal(5*ms, 0.3)
+	services["seconds"] = lognormal(2*sec, 0.3)
+	services["mixed"] = oneOf(fixed(ms), fixed(100*ms), lognormal(3*sec, 0.4))
+	for shape, service := range services {
+		for name, rate := range map[string]rate{
+			"cold":    steady(500),
+			"light":   steady(3),
+			"tenfold": stepping(5*sec, 80, 800),
+			"idle": func(now time.Duration) float64 {
+				if now > 2*sec && now < 9*sec {
+					return 0
+				}
+				return 600
+			},
+		} {
+			seeded(t, shape+"/"+name, func(t *testing.T, s *sim) {
+				f := &flow{rate: rate, service: service}
+				s.run(12*sec, f)
+				wantRefusedAtMost(t, 0, f)
+			})
+		}
+	}
+}
+
+func TestAPauseRefusesNothing(t *testing.T) {
+	for _, pause := range []time.Duration{50 * ms, 300 * ms, sec} {
+		for name, f := range map[string]func() *flow{
+			"pool":  func() *flow { return &flow{rate: steady(280), service: fixed(20 * ms), pool: &pool{slots: 8}} },
+			"cpu":   func() *flow { return &flow{rate: steady(350), service: fixed(2 * ms), burns: true} },
+			"roomy": func() *flow { return &flow{rate: steady(1000), service: exponential(50 * ms)} },
+		} {
+			seeded(t, fmt.Sprint(name, "/", pause), func(t *testing.T, s *sim) {
+				s.pauseAt, s.pauseEnd = 2*sec, 2*sec+pause
+				f := f()
+				s.run(7*sec, f)
+				wantRefusedAtMost(t, 0, f)
+			})
+		}
+	}
+}
+
+func TestASlowerDependencyIsNotOverload(t *testing.T) {
+	for _, mean := range []time.Duration{2 * ms, 20 * ms, 80 * ms, 200 * ms} {
+		slower := shapes(5 * mean)
+		for shape, service := range shapes(mean) {
+			for _, deadline := range []time.Duration{0, 500 * ms} {
+				if shape == "fixed" && deadline > 0 && 5*mean > deadline {
+					continue // every call times out: see the next test
+				}
+				seeded(t, fmt.Sprintf("%v/%s/deadline=%v", mean, shape, deadline), func(t *testing.T, s *sim) {
+					f := &flow{rate: steady(500), service: changing(3*sec, service, slower[shape]), deadline: deadline}
+					s.run(9*sec, f)
+					wantRefusedAtMost(t, 0, f)
+				})
+			}
+		}
+	}
+	seeded(t, "gradually", func(t *testing.T, s *sim) {
+		f := &flow{rate: steady(500), service: gradual(3*sec, 9*sec, 100*ms, 500*ms)}
+		s.run(12*sec, f)
+		wantRefusedAtMost(t, 0, f)
+	})
+}
+
+// A steep, even slowdown looks just like a queue until fewer calls are tried.
+func TestASlowdownMistakenForAQueueIsSoonLetGo(t *testing.T) {
+	seeded(t, "tenfold", func(t *testing.T, s *sim) {
+		f := &flow{rate: steady(500), service: gradual(3*sec, 6*sec, 100*ms, sec)}
+		s.run(20*sec, f)
+		if r := measure(12*sec, 20*sec, f); r.refused > 0 {
+			t.Errorf("refused %d calls long after the slowdown", r.refused)
+		}
+	})
+}
+
+func TestAHungDependencyIsTriedOnceAndLeftAlone(t *testing.T) {
+	seeded(t, "hung", func(t *testing.T, s *sim) {
+		f := &flow{rate: steady(100), service: changing(3*sec, fixed(20*ms), fixed(time.Minute)), deadline: 500 * ms}
+		s.run(100*sec, f)
+		if r := measure(8*sec, 100*sec, f); r.refused > 0 {
+			t.Errorf("refused %d calls after the first few seconds", r.refused)
+		}
+	})
+}
+
+func TestLongPollsAreNotOverload(t *testing.T) {
+	seeded(t, "cancelled", func(t *testing.T, s *sim) {
+		class := new(Class)
+		polls := &flow{rate: stepping(sec, 0, 200), service: fixed(time.Minute), deadline: 2 * sec, class: class}
+		quick := &flow{rate: steady(100), service: fixed(2 * ms), class: class}
+		s.run(20*sec, polls, quick)
+		wantRefusedAtMost(t, 0, polls, quick)
+	})
+}

@@ -1,0 +1,195 @@
+package shed
+
+import (
+	"fmt"
+	"testing"
+	"time"
+)
+
+func wantGood(t *testing.T, r result, goodput float64, p99 time.Duration) {
+	t.Helper()
+	if r.goodput < goodput || r.p99 > p99 {
+		t.Errorf("goodput %.0f/s and p99 %v, want at least %.0f/s and at most %v", r.goodput, r.p99, goodput, p99)
+	}
+}
+
+// pooled is 8 slots of 20 ms, which serve 400 calls a second.
+func pooled(r rate) *flow {
+	return &flow{rate: r, service: fixed(20 * ms), pool: &pool{slots: 8}, deadline: 500 * ms}
+}
+
+// burning is 2 ms of CPU, which serves 500 calls a second.
+func burning(r rate) *flow {
+	return &flow{rate: r, service: fixed(2 * ms), burns: true, deadline: 500 * ms}
+}
+
+func TestOverloadSettlesInTwoSeconds(t *testing.T) {
+	for _, load := range []float64{2, 5, 10} {
+		for start, at := range map[string]time.Duration{"cold": 0, "step": 2 * sec} {
+			seeded(t, fmt.Sprintf("pool/%s/%gx", start, load), func(t *testing.T, s *sim) {
+				f := pooled(stepping(at, 200, 400*load))
+				s.run(at+8*sec, f)
+				wantGood(t, measure(at+2*sec, at+3*sec, f), 0.9*400, 40*ms)
+				wantGood(t, measure(at+2*sec, at+8*sec, f), 0.95*400, 40*ms)
+			})
+			if load <= 5 {
+				seeded(t, fmt.Sprintf("cpu/%s/%gx", start, load), func(t *testing.T, s *sim) {
+					f := burning(stepping(at, 250, 500*load))
+					s.run(at+8*sec, f)
+					wantGood(t, measure(at+2*sec, at+8*sec, f), 0.9*500, 30*ms)
+				})
+			}
+		}
+	}
+}
+
+func TestCapacityIsFoundWhateverThePool(t *testing.T) {
+	for _, p := range []struct {
+		slots int
+		mean  time.Duration
+	}{{2, ms}, {2, 200 * ms}, {16, 5 * ms}, {32, 100 * ms}, {200, 200 * ms}} {
+		for shape, service := range shapes(p.mean) {
+			seeded(t, fmt.Sprintf("%dx%v/%s", p.slots, p.mean, shape), func(t *testing.T, s *sim) {
+				capacity, deadline, p99 := float64(p.slots)/p.mean.Seconds(), 500*ms, 2*p.mean+p.mean/2+5*ms
+				if shape != "fixed" {
+					deadline, p99 = max(deadline, 30*p.mean), 20*p.mean+5*ms
+				}
+				settled := max(2*sec, 40*p.mean, seconds(200/capacity))
+				end := settled + max(seconds(2000/capacity), 30*p.mean)
+				f := &flow{rate: steady(3 * capacity), service: service, pool: &pool{slots: p.slots}, deadline: deadline}
+				s.run(end, f)
+				wantGood(t, measure(settled, end, f), 0.85*capacity, p99)
+			})
+		}
+	}
+}
+
+func TestAHandlerThatIgnoresDeadlinesRecovers(t *testing.T) {
+	seeded(t, "5x", func(t *testing.T, s *sim) {
+		f := pooled(steady(2000))
+		f.deadline = 0
+		s.run(5*sec, f)
+		wantGood(t, measure(2*sec, 5*sec, f), 0.95*400, 40*ms)
+	})
+}
+
+func TestLongOverloadIsNotLearnedAsNormal(t *testing.T) {
+	for name, f := range map[string]*flow{"pool": pooled(stepping(120*sec, 800, 280)), "cpu": burning(stepping(120*sec, 1000, 350))} {
+		t.Run(name, func(t *testing.T) {
+			s := newSim(1)
+			s.at(119*sec, func() {
+				if level, limit := s.shedder.State(s.time()); level < 0.4 || level > 0.6 || limit < 2 || limit > 16 {
+					t.Errorf("at twice capacity, State = %.2f, %d", level, limit)
+				}
+			})
+			s.run(130*sec, f)
+			wantGood(t, measure(110*sec, 120*sec, f), 380, 40*ms)
+			if r := measure(121*sec+500*ms, 130*sec, f); r.refused > 0 {
+				t.Errorf("refused %d calls after load fell", r.refused)
+			}
+			if level, limit := s.shedder.State(s.time()); level != 0 || limit != 0 {
+				t.Errorf("after load fell, State = %v, %d", level, limit)
+			}
+		})
+	}
+}
+
+func TestSheddingStopsThoughLighterLoadIsBursty(t *testing.T) {
+	for name, kind := range map[string]func(rate) *flow{"pool": pooled, "cpu": burning} {
+		seeded(t, name, func(t *testing.T, s *sim) {
+			flood, bursts := kind(stepping(4*sec, 2000, 0)), kind(stepping(4*sec, 0, 280))
+			flood.class = new(Class)
+			bursts.class, bursts.pool, bursts.batch = flood.class, flood.pool, 20
+			s.run(15*sec, flood, bursts)
+			if r := measure(7*sec, 15*sec, bursts); r.refused > 0 {
+				t.Errorf("refused %d calls after the flood", r.refused)
+			}
+		})
+	}
+}
+
+func TestTheLimitFollowsCapacity(t *testing.T) {
+	for name, c := range map[string]struct {
+		slots   int
+		service time.Duration
+	}{
+		"more slots": {24, 20 * ms}, "fewer slots": {3, 20 * ms},
+		"quicker": {8, 8 * ms}, "slower": {8, 60 * ms}, "slower with more slots": {40, 100 * ms},
+	} {
+		seeded(t, name, func(t *testing.T, s *sim) {
+			f := pooled(steady(2000))
+			f.service = changing(4*sec, f.service, fixed(c.service))
+			s.at(4*sec, func() { f.pool.slots = c.slots })
+			s.run(16*sec, f)
+			wantGood(t, measure(11*sec, 16*sec, f), 0.9*float64(c.slots)/c.service.Seconds(), 2*c.service+5*ms)
+		})
+	}
+}
+
+func TestHigherPrioritiesAreServedThroughAFlood(t *testing.T) {
+	for name, kind := range map[string]func(rate) *flow{"pool": pooled, "cpu": burning} {
+		capacity := map[string]float64{"pool": 400, "cpu": 500}[name]
+		for _, c := range []struct{ flood, vital Priority }{{1, 4}, {1, 2}, {3, 4}} {
+			seeded(t, fmt.Sprintf("%s/%d over %d", name, c.vital, c.flood), func(t *testing.T, s *sim) {
+				flood, vital := kind(stepping(sec, 0, 5*capacity)), kind(steady(capacity/2))
+				flood.priority, vital.priority, vital.pool = c.flood, c.vital, flood.pool
+				s.run(11*sec, flood, vital)
+				// A few time out behind the calls that came before the alarm.
+				if r := measure(sec, 11*sec, vital); c.vital == 4 && c.flood == 1 && float64(r.served) < 0.97*float64(r.offered) {
+					t.Errorf("from the flood's start, served %d of %d", r.served, r.offered)
+				}
+				if r := measure(3*sec, 11*sec, vital); r.served < r.offered {
+					t.Errorf("served %d of %d, refused %d", r.served, r.offered, r.refused)
+				}
+				wantGood(t, measure(3*sec, 11*sec, flood, vital), 380, 150*ms)
+			})
+		}
+	}
+}
+
+func TestAFloodOfCriticalCallsIsShedToo(t *testing.T) {
+	seeded(t, "pool", func(t *testing.T, s *sim) {
+		flood, low := pooled(steady(2000)), pooled(steady(100))
+		flood.priority, low.priority, low.pool = 4, 1, flood.pool
+		s.run(6*sec, flood, low)
+		wantGood(t, measure(2*sec, 6*sec, flood), 0.95*400, 40*ms)
+	})
+}
+
+func TestRoutesOutsideTheQueueAreServed(t *testing.T) {
+	seeded(t, "pool", func(t *testing.T, s *sim) {
+		flood := pooled(stepping(3*sec, 100, 2000))
+		quick := &flow{rate: steady(500), service: exponential(ms)}
+		slow := &flow{rate: steady(100), service: lognormal(300*ms, 0.3)}
+		s.run(10*sec, flood, quick, slow)
+		wantGood(t, measure(5*sec, 10*sec, flood), 0.95*400, 40*ms)
+		wantRefusedAtMost(t, 0, quick, slow)
+	})
+}
+
+func TestManyRoutesShareOneBottleneck(t *testing.T) {
+	seeded(t, "40 routes", func(t *testing.T, s *sim) {
+		shared, flows := &pool{slots: 8}, make([]*flow, 40)
+		for i := range flows {
+			flows[i] = pooled(stepping(2*sec, 5, 50))
+			flows[i].pool = shared
+		}
+		s.run(9*sec, flows...)
+		wantGood(t, measure(5*sec, 9*sec, flows...), 0.95*400, 45*ms)
+	})
+}
+
+func TestOtherCallsOnTheRouteDoNotHideTheQueue(t *testing.T) {
+	for name, other := range map[string]flow{
+		"cache hits": {rate: steady(2000), service: fixed(ms / 2)},
+		"long polls": {rate: steady(40), service: fixed(30 * sec)},
+	} {
+		seeded(t, name, func(t *testing.T, s *sim) {
+			flood, other := pooled(stepping(2*sec, 200, 2000)), other
+			flood.class = new(Class)
+			other.class = flood.class
+			s.run(12*sec, flood, &other)
+			wantGood(t, measure(5*sec, 12*sec, flood), 0.9*400, 100*ms)
+		})
+	}
+}

@@ -1,0 +1,305 @@
+package shed
+
+import (
+	"container/heap"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	ms  = time.Millisecond
+	sec = time.Second
+)
+
+// A service draws the time that a call starting now will take.
+type service func(r *rand.Rand, now time.Duration) time.Duration
+
+func fixed(d time.Duration) service { return lognormal(d, 0.02) }
+
+func exponential(mean time.Duration) service {
+	return func(r *rand.Rand, _ time.Duration) time.Duration { return seconds(r.ExpFloat64() * mean.Seconds()) }
+}
+
+func lognormal(mean time.Duration, sigma float64) service {
+	return func(r *rand.Rand, _ time.Duration) time.Duration {
+		return seconds(mean.Seconds() * math.Exp(sigma*r.NormFloat64()-sigma*sigma/2))
+	}
+}
+
+func oneOf(services ...service) service {
+	return func(r *rand.Rand, now time.Duration) time.Duration { return services[r.IntN(len(services))](r, now) }
+}
+
+func changing(at time.Duration, before, after service) service {
+	return func(r *rand.Rand, now time.Duration) time.Duration {
+		if now < at {
+			return before(r, now)
+		}
+		return after(r, now)
+	}
+}
+
+// A rate gives the calls a second at a time.
+type rate func(now time.Duration) float64
+
+func steady(perSecond float64) rate { return func(time.Duration) float64 { return perSecond } }
+
+func stepping(at time.Duration, before, after float64) rate {
+	return func(now time.Duration) float64 {
+		if now < at {
+			return before
+		}
+		return after
+	}
+}
+
+// A pool serves calls in order of arrival, so many at a time.
+type pool struct {
+	slots, busy int
+	queue       []*call
+}
+
+// A flow is a stream of calls of one kind.
+type flow struct {
+	rate    rate
+	service service
+	// batch is the calls that arrive together. Default: 1.
+	batch int
+	pool  *pool
+	// burns makes the service time CPU time, on the sim's one processor.
+	burns    bool
+	class    *Class
+	priority Priority
+	// deadline is when a caller gives up, which also ends its wait for the pool.
+	deadline time.Duration
+
+	calls []*call
+}
+
+type call struct {
+	Ticket
+	flow                     *flow
+	due, latency             time.Duration
+	refused, running, served bool
+	over                     bool
+}
+
+type event struct {
+	at  time.Duration
+	run func()
+}
+
+type events []event
+
+func (e events) Len() int           { return len(e) }
+func (e events) Less(i, j int) bool { return e[i].at < e[j].at }
+func (e events) Swap(i, j int)      { e[i], e[j] = e[j], e[i] }
+func (e *events) Push(x any)        { *e = append(*e, x.(event)) }
+func (e *events) Pop() any {
+	last := (*e)[len(*e)-1]
+	*e = (*e)[:len(*e)-1]
+	return last
+}
+
+// A sim runs a Shedder in front of a modelled server, in virtual time.
+type sim struct {
+	shedder *Shedder
+	rand    *rand.Rand
+	now     time.Duration
+	events  events
+	// Nothing runs from pauseAt until pauseEnd.
+	pauseAt, pauseEnd time.Duration
+
+	// As in Go's scheduler, the network is read only when nothing else can run.
+	unread   []*call
+	runnable []func() (busy time.Duration)
+	working  bool
+}
+
+func newSim(seed uint64) *sim {
+	s := &sim{shedder: New(), rand: rand.New(rand.NewPCG(seed, 1))}
+	s.shedder.runQueue = func() (int, int) { return len(s.runnable), 1 }
+	return s
+}
+
+func (s *sim) at(t time.Duration, run func()) { heap.Push(&s.events, event{t, run}) }
+
+func (s *sim) time() time.Time { return s.shedder.epoch.Add(s.now) }
+
+func (s *sim) run(length time.Duration, flows ...*flow) {
+	for _, f := range flows {
+		if f.class == nil {
+			f.class = new(Class)
+		}
+		s.generate(f, 0, length)
+	}
+	for len(s.events) > 0 {
+		e := heap.Pop(&s.events).(event)
+		s.now = e.at
+		if s.now >= s.pauseAt && s.now < s.pauseEnd {
+			s.now = s.pauseEnd
+		}
+		e.run()
+	}
+}
+
+func (s *sim) generate(f *flow, from, until time.Duration) {
+	batch := max(f.batch, 1)
+	// Spend an exponential amount of arrivals, a millisecond's worth at a time.
+	for left := s.rand.ExpFloat64(); from < until; from += ms {
+		perSecond := f.rate(from) / float64(batch)
+		if left > perSecond/1000 {
+			left -= perSecond / 1000
+			continue
+		}
+		due := from + seconds(left/perSecond)
+		s.at(due, func() {
+			for range batch {
+				s.arrive(&call{flow: f, due: due})
+			}
+			s.generate(f, due, until)
+		})
+		return
+	}
+}
+
+func (s *sim) arrive(c *call) {
+	f := c.flow
+	f.calls = append(f.calls, c)
+	if f.burns {
+		if s.unread = append(s.unread, c); !s.working {
+			s.schedule()
+		}
+		return
+	}
+	if !s.shedder.enter(&c.Ticket, f.class, f.priority, s.now) {
+		c.refused = true
+		return
+	}
+	if f.deadline > 0 {
+		s.at(s.now+f.deadline, func() {
+			if !c.running || f.pool == nil {
+				s.end(c, false)
+			}
+		})
+	}
+	if f.pool == nil {
+		s.start(c)
+		return
+	}
+	f.pool.queue = append(f.pool.queue, c)
+	s.dispatch(f.pool)
+}
+
+// overhead is the CPU time that it takes to read a call and to refuse it.
+const overhead = 25 * time.Microsecond
+
+func (s *sim) schedule() {
+	if len(s.runnable) == 0 {
+		for _, c := range s.unread {
+			s.runnable = append(s.runnable, func() time.Duration { return s.read(c) })
+		}
+		s.unread = nil
+	}
+	if s.working = len(s.runnable) > 0; s.working {
+		run := s.runnable[0]
+		s.runnable = s.runnable[1:]
+		// What the goroutine does as it ends comes before the next one starts.
+		s.at(s.now+run()+1, s.schedule)
+	}
+}
+
+func (s *sim) read(c *call) (busy time.Duration) {
+	f, began := c.flow, s.now
+	burn := func() time.Duration {
+		work := f.service(s.rand, s.now)
+		s.at(s.now+work, func() { s.end(c, f.deadline == 0 || s.now-c.due <= f.deadline) })
+		return work
+	}
+	switch {
+	case !s.shedder.enter(&c.Ticket, f.class, f.priority, s.now):
+		c.refused = true
+	case s.shedder.mustYield(f.class):
+		s.runnable = append(s.runnable, func() time.Duration {
+			if c.refused = !s.shedder.resume(&c.Ticket, f.priority, s.now-began); c.refused {
+				return 0
+			}
+			return burn()
+		})
+	default:
+		return burn() + overhead
+	}
+	return overhead
+}
+
+func (s *sim) dispatch(p *pool) {
+	for p.busy < p.slots && len(p.queue) > 0 {
+		c := p.queue[0]
+		p.queue = p.queue[1:]
+		if !c.over {
+			p.busy++
+			s.start(c)
+		}
+	}
+}
+
+func (s *sim) start(c *call) {
+	f := c.flow
+	c.running = true
+	s.at(s.now+f.service(s.rand, s.now), func() {
+		s.end(c, f.deadline == 0 || s.now-c.due <= f.deadline)
+		if f.pool != nil {
+			f.pool.busy--
+			s.dispatch(f.pool)
+		}
+	})
+}
+
+func (s *sim) end(c *call, served bool) {
+	if !c.over {
+		c.over, c.served, c.latency = true, served, s.now-c.due
+		c.Done(s.time(), served)
+	}
+}
+
+// A result sums up the calls that were due in some interval.
+type result struct {
+	offered, refused, served int
+	goodput                  float64
+	p99                      time.Duration
+}
+
+func measure(from, to time.Duration, flows ...*flow) result {
+	var r result
+	var latencies []time.Duration
+	for _, f := range flows {
+		for _, c := range f.calls {
+			if c.due < from || c.due >= to {
+				continue
+			}
+			r.offered++
+			if c.refused {
+				r.refused++
+			}
+			if c.served {
+				latencies = append(latencies, c.latency)
+			}
+		}
+	}
+	r.served = len(latencies)
+	r.goodput = float64(r.served) / (to - from).Seconds()
+	if slices.Sort(latencies); r.served > 0 {
+		r.p99 = latencies[r.served*99/100]
+	}
+	return r
+}
+
+// gradual moves from one service time to another between two times.
+func gradual(from, to, before, after time.Duration) service {
+	return func(r *rand.Rand, now time.Duration) time.Duration {
+		done := min(max(float64(now-from)/float64(to-from), 0), 1)
+		return fixed(before+time.Duration(done*float64(after-before)))(r, now)
+	}
+}
