@@ -301,22 +301,25 @@ func TestFaultyRules(t *testing.T) {
 func TestFaultyFiles(t *testing.T) {
 	const override = "overrides:\n- until: 2030-01-01T00:00:00Z\n  "
 	for text, want := range map[string]string{
-		"":                               "p.yaml:1: the policy is empty; write {}",
-		"# nothing\n---\n":               "p.yaml:1: the policy is empty",
-		"hello":                          "p.yaml:1: takes a mapping, with the keys version",
-		"service: a\ninbound:\n":         "p.yaml:2: inbound: has no value",
-		"service: a\n---\nservice: b":    "p.yaml:2: a second document",
-		"inbound:\n\trules: []":          "indent with spaces",
-		"service: a\nx-a: caf\xe9":       "p.yaml:2: not valid YAML or JSON: in",
-		"x-a: [GET /a/{id}]":             "put quotes around",
-		"x-a: &a [*a]":                   "p.yaml:1: the alias *a is inside its own anchor",
-		"common: &a {timeout: 1s}":       "begin a key that only holds anchors with x-",
-		"version: 2":                     "p.yaml:1: version: this release reads version 1",
-		"trust: {peers: [10.0.0.0/33]}":  "trust.peers[0]: \"10.0.0.0/33\" is not a network",
-		"switches: {a: }\nversion: 1":    "switches.a: has no value",
-		"cluster: {on_failure: deny}":    "share, allow, refuse",
-		"inbound: {rules: [{name: a}]}":  "the rule matches nothing",
-		"inbound: {defaults: {http: /}}": "inbound.defaults.http: defaults govern every call",
+		"":                            "p.yaml:1: the policy is empty; write {}",
+		"# nothing\n---\n":            "p.yaml:1: the policy is empty",
+		"hello":                       "p.yaml:1: takes a mapping, with the keys version",
+		"service: a\ninbound:\n":      "p.yaml:2: inbound: has no value",
+		"service: a\n---\nservice: b": "p.yaml:2: a second document",
+		"inbound:\n\trules: []":       "indent with spaces",
+		"service: a\nx-a: caf\xe9":    "p.yaml:2: not valid YAML or JSON: in",
+		"x-a: [GET /a/{id}]":          "put quotes around",
+		"x-a: &a [*a]":                "p.yaml:1: the alias *a is inside its own anchor",
+		"common: &a {timeout: 1s}":    "begin a key that only holds anchors with x-",
+		"```yaml\nversion: 1\n```":    "remove the ``` lines",
+		"version: 1\nservice:\u00a0a\nread_only: on": "p.yaml:2: not valid YAML or JSON: could not find expected ':'; this line has a no-break",
+		"// a note\n{\n\"version\": 1}":              "a comment begins with #",
+		"version: 2":                                 "p.yaml:1: version: this release reads version 1",
+		"trust: {peers: [10.0.0.0/33]}":              "trust.peers[0]: \"10.0.0.0/33\" is not a network",
+		"switches: {a: }\nversion: 1":                "switches.a: has no value",
+		"cluster: {on_failure: deny}":                "share, allow, refuse",
+		"inbound: {rules: [{name: a}]}":              "the rule matches nothing",
+		"inbound: {defaults: {http: /}}":             "inbound.defaults.http: defaults govern every call",
 
 		"inbound:\n rules:\n - http: /a/{x}\n - http: /a/{y}":                                                       `p.yaml:4: inbound.rules[1].http[0]: "/a/{y}" matches the same calls as "/a/{x}" (inbound.rules[0], line 3)`,
 		"inbound:\n rules:\n - http: /a/{x}\n - http: /{y}/b":                                                       "neither is more specific",
@@ -426,6 +429,7 @@ func TestBoundsOfAFile(t *testing.T) {
 		{bomb("{cost: 1}", "{<<: [%[2]s]}"), "aliases expanded", 1},
 		{"x-a: &a " + strings.Repeat("x", 1<<20) + "\nx-b: [" + strings.Repeat("*a,", 100) + "]", "aliases expanded", 16},
 		{"x-a: " + strings.Repeat("[", 500) + strings.Repeat("]", 500), "nested over 100 deep", 1},
+		{"outbound:\n defaults: {results: {ignore: [" + strings.Repeat("404,", 2000) + "]}}\n rules: [" + strings.Repeat("{func: a},", 2000) + "]", "would inherit over", 16},
 		{strings.Repeat("[", 1<<20), "not valid YAML", 16},
 	} {
 		var before, after runtime.MemStats
@@ -437,6 +441,14 @@ func TestBoundsOfAFile(t *testing.T) {
 		}
 		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > c.mebibytes {
 			t.Errorf("%.30q: allocated %d MiB, want at most %d", c.text, used, c.mebibytes)
+		}
+	}
+}
+
+func TestNamesInMessagesStayOnOneLine(t *testing.T) {
+	for _, p := range problemsOf(t, `{inbound: {defaults: {calls: zzz}}, outbound: {rules: {name: "a\n\e[1m", func: a}}, "b\nc": 1}`) {
+		if strings.ContainsAny(p.String(), "\n\x1b") {
+			t.Errorf("got %q", p)
 		}
 	}
 }

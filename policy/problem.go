@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/agnivade/levenshtein"
 
@@ -78,11 +79,19 @@ func (l *problemList) add(place Place, message string) {
 		l.found.More++
 		return
 	}
-	l.found.Problems = append(l.found.Problems, Problem{place, clipText(message, 600)})
+	// A message may hold names from the policy, and must stay one plain line.
+	message = strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, clipText(message, 600))
+	l.found.Problems = append(l.found.Problems, Problem{place, message})
 }
 
 func (l *problemList) echoes(key string) bool {
-	for ; key != "" && !l.unread[key]; key = keys.Parent(key) {
+	for key != "" && !l.unread[key] {
+		key = keys.Parent(key)
 	}
 	return l.unread[key]
 }

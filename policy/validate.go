@@ -74,6 +74,9 @@ func (c Config) findProblems(env environment, problems *problemList) {
 		v.refuse("", tooManyRules, n)
 		return
 	}
+	if !v.inheritance(Inbound, &c.Inbound) || !v.inheritance(Outbound, &c.Outbound) {
+		return
+	}
 	if c.Version != 0 && c.Version != 1 {
 		v.refuse("version", "this release reads version 1, not %d", c.Version)
 	}
@@ -93,6 +96,34 @@ func (c Config) findProblems(env environment, problems *problemList) {
 	for i, o := range c.Overrides {
 		v.override(keys.Item("overrides", i), o)
 	}
+}
+
+// inheritance bounds what the rules copy from the defaults. Like an alias, it
+// lets a small file stand for a vast one.
+func (v *policyValidator) inheritance(direction Direction, s *Section) (ok bool) {
+	const most = 1_000_000
+	d := &s.Defaults
+	limits, lists := 0, len(d.Calls)
+	for _, l := range d.Limits {
+		limits += 1 + len(l.Per) + len(l.Tiers)
+	}
+	if r := d.Results; r != nil {
+		lists += len(r.Success) + len(r.Failure) + len(r.Ignore) + len(r.Retry) + len(r.NoRetry)
+	}
+	if f := d.Fallback; f != nil && f.Queue != nil {
+		lists += len(f.Queue.Keep) + len(f.Queue.Drop)
+	}
+	copied := 0
+	for i := range s.Rules {
+		if copied += lists; s.Rules[i].Limits == nil {
+			copied += limits
+		}
+		if copied > most {
+			v.refuse(string(direction)+".defaults", "its rules would inherit over 1,000,000 tiers and list items in all; move long tiers to %s.limits, and long lists to the rules that need them", direction)
+			return false
+		}
+	}
+	return true
 }
 
 // label checks a name that goes into headers, logs and telemetry.
@@ -152,7 +183,7 @@ func (v *policyValidator) section(direction Direction, s *Section) {
 			v.refuse(key, "%v", err)
 		}
 	})
-	whole := ruleValidator{policyValidator: v, direction: direction, section: s, pools: s.poolSizes()}
+	whole := ruleValidator{policyValidator: v, direction: direction, section: s, pools: s.poolSizes(), sectionTier: smallestTier(s.Limits, Tier{})}
 	whole.key, whole.own = string(direction), &Rule{}
 	whole.limits(s.Limits)
 

@@ -19,6 +19,7 @@ import (
 const (
 	mostAttempts = 100
 	mostLimits   = 16
+	mostKeys     = 8
 )
 
 var headerNameSyntax = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
@@ -30,6 +31,8 @@ type ruleValidator struct {
 	direction Direction
 	section   *Section
 	pools     map[string]int
+	// sectionTier is the smallestTier of the section's own limits.
+	sectionTier Tier
 
 	key      string
 	own      *Rule
@@ -96,6 +99,10 @@ func (v *ruleValidator) limits(limits []Limit) {
 		v.tier(key, Tier{l.Rate, l.Burst}, window)
 		for _, name := range slices.Sorted(maps.Keys(l.Tiers)) {
 			v.tier(keys.Child(key+".tiers", name), l.Tiers[name], window)
+		}
+		if len(l.Per) > mostKeys {
+			v.refuse(key+".per", "holds %d keys, and the most is %d; join them in one function, as key:NAME", len(l.Per), mostKeys)
+			continue
 		}
 		for j, per := range l.Per {
 			if v.callKey(keys.Item(key+".per", j), per); slices.Index(l.Per, per) < j {
@@ -194,22 +201,26 @@ func (v *ruleValidator) cost() {
 	if v.merged.Cost <= 1 || v.own.Cost == 0 && v.own.Limits == nil {
 		return
 	}
-	for _, l := range slices.Concat(v.merged.Limits, v.section.Limits) {
-		tiers := []Tier{{l.Rate, l.Burst}}
-		for _, name := range slices.Sorted(maps.Keys(l.Tiers)) {
-			tiers = append(tiers, l.Tiers[name])
-		}
-		for _, t := range tiers {
-			most := l.burstOf(t)
-			if l.Algorithm == LeakyBucket { // later calls wait for what a costly one took
-				most = max(most, int(min(math.Ceil(t.Rate.Count), math.MaxInt32)))
+	if t := smallestTier(v.merged.Limits, v.sectionTier); t.Burst > 0 && v.merged.Cost > t.Burst {
+		v.refuse(v.key+".cost", "no call could pass: it costs %d, and the limit of %v gives at most %d at once; lower the cost, or raise that limit's burst",
+			v.merged.Cost, t.Rate, t.Burst)
+	}
+}
+
+// smallestTier returns the rate that gives the fewest tokens at once, with that
+// number as its Burst. It begins from least, which may be the zero Tier.
+func smallestTier(limits []Limit, least Tier) Tier {
+	for _, l := range limits {
+		for _, t := range slices.AppendSeq([]Tier{{l.Rate, l.Burst}}, maps.Values(l.Tiers)) {
+			if t.Burst = l.burstOf(t); l.Algorithm == LeakyBucket { // later calls wait for what a costly one took
+				t.Burst = max(t.Burst, int(min(math.Ceil(t.Rate.Count), math.MaxInt32)))
 			}
-			if t.Rate.Count > 0 && v.merged.Cost > most {
-				v.refuse(v.key+".cost", "no call could pass: it costs %d, and the limit of %v gives at most %d at once; lower the cost, or raise that limit's burst",
-					v.merged.Cost, t.Rate, most)
+			if t.Rate.Count > 0 && (least.Burst == 0 || t.Burst < least.Burst) {
+				least = t
 			}
 		}
 	}
+	return least
 }
 
 func (v *ruleValidator) results(r *Results) {

@@ -72,7 +72,11 @@ func plainJSON(data []byte) []byte {
 	})
 }
 
-var readerMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+var (
+	readerMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	strangeSpace  = regexp.MustCompile(`(?m)^[ \t-]*(\w+:)?[^ \PZ]`)
+	slashComment  = regexp.MustCompile(`(?m)^[ \t]*/[/*]`)
+)
 
 // syntaxError adds to the reader's message what most often causes it.
 func syntaxError(err error, data []byte) *Error {
@@ -87,6 +91,14 @@ func syntaxError(err error, data []byte) *Error {
 				break
 			}
 		}
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		advice = "remove the ``` lines around it"
+	case strangeSpace.Match(data):
+		line = 1 + bytes.Count(data[:strangeSpace.FindIndex(data)[0]], []byte("\n"))
+		advice = "this line has a no-break or other unusual space; type a plain one"
+	case slashComment.Match(data):
+		line = 1 + bytes.Count(data[:slashComment.FindIndex(data)[0]], []byte("\n"))
+		advice = "a comment begins with #"
 	case strings.Contains(message, "cannot start any token"), strings.Contains(message, "tab character"):
 		advice = "indent with spaces, not tabs, and put quotes around a value that begins with @, % or `"
 	case strings.Contains(message, "expected ',' or"):
