@@ -17,6 +17,10 @@ func Error(err error) Result {
 	if err == nil {
 		return Result{Status: NoStatus}
 	}
+	return failure(err)
+}
+
+func failure(err error) Result {
 	if m, ok := errors.AsType[*marked](err); ok {
 		return Result{Class: m.class, Status: NoStatus}
 	}
@@ -46,7 +50,11 @@ func Error(err error) Result {
 // link gRPC and protobuf into programs that use neither.
 func grpcCode(err error) (Status, bool) {
 	for ; err != nil; err = errors.Unwrap(err) {
-		get := reflect.ValueOf(err).MethodByName("GRPCStatus")
+		value := reflect.ValueOf(err)
+		if value.NumMethod() < 2 {
+			continue
+		}
+		get := value.MethodByName("GRPCStatus")
 		if !get.IsValid() || get.Type().NumIn() != 0 || get.Type().NumOut() != 1 {
 			continue
 		}

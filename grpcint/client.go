@@ -21,6 +21,9 @@ func UnaryClientInterceptor(engine *policy.Engine) grpc.UnaryClientInterceptor {
 	engine.Require(policy.GRPC, checkStatics)
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		call := describe(cc, method, opts)
+		if _, ok := reply.(proto.Message); !ok && reflect.ValueOf(reply).Kind() != reflect.Pointer {
+			call.Once = true // There is no making a second reply for a second attempt.
+		}
 		u := unary{method, req, reply, cc, invoker, opts}
 		r := policy.Send(ctx, engine, call, u, unaryCarrier{})
 		var err error

@@ -118,7 +118,8 @@ func (s *clientStream) SendMsg(m any) error {
 	if err != nil && !errors.Is(err, io.EOF) {
 		c.lease.End(classify.Result{Class: classify.Ignored, Status: classify.Status(status.Code(err))}, err)
 	} else if !s.desc.ClientStreams {
-		s.request.Store(new(m))
+		request := m
+		s.request.Store(&request)
 	}
 	return err
 }

@@ -47,13 +47,13 @@ func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint
 
 func (unaryCarrier) AsSent(u unary, _ *received) (unary, bool) { return u, false }
 
-func (unaryCarrier) Keep(u unary, r *unaryReply, keep func(policy.Kept)) {
-	got := r.Answer.reply
+func (unaryCarrier) Keep(u unary, answer *received, keep func(policy.Kept)) {
+	got := answer.reply
 	if got == nil {
 		got = u.reply
 	}
 	reply, isProto := got.(proto.Message)
-	header := r.Answer.header
+	header := answer.header
 	if !isProto || proto.Size(reply) > policy.MaxKept || slices.Contains(header[keyFallback], string(policy.FallbackStatic)) {
 		keep(policy.Kept{})
 		return

@@ -57,7 +57,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *policy.Admission) {
 	status := classify.NoStatus
-	inner := r.WithContext(admission.Context())
+	both := &struct { // one allocation
+		request  http.Request
+		response response
+	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission}}
+	inner, response := &both.request, &both.response
 	defer func() {
 		// Outer middleware reads the pattern from its own request, and the server
 		// removes the files of an upload through it.
@@ -65,15 +69,15 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 		admission.Done(status)
 	}()
 
-	response := &response{writer: w, admission: admission}
 	h.next.ServeHTTP(response.wrap(), inner)
 	if response.status == 0 {
-		if err := inner.Context().Err(); errors.Is(err, context.DeadlineExceeded) {
-			response.writeHeader(http.StatusGatewayTimeout)
-		} else if err != nil {
-			return
-		} else {
+		switch err := admission.Context().Err(); {
+		case err == nil:
 			response.status = http.StatusOK
+		case errors.Is(err, context.DeadlineExceeded):
+			response.WriteHeader(http.StatusGatewayTimeout)
+		default:
+			return
 		}
 	}
 	status = classify.Status(response.status)

@@ -6,12 +6,11 @@ import (
 	"net"
 	"net/http"
 
-	"github.com/felixge/httpsnoop"
-
 	"github.com/spillway/spillway/policy"
 )
 
-// response watches what a handler answers. It buffers nothing.
+// response watches what a handler answers, and buffers nothing. It is written
+// by hand because a wrapper library's hooks cost sixteen allocations a request.
 type response struct {
 	writer    http.ResponseWriter
 	admission *policy.Admission
@@ -21,20 +20,23 @@ type response struct {
 	replaced bool
 }
 
-// wrap returns a writer with exactly the optional interfaces of the real one.
+// hijackable is a response whose connection can be taken over. Handlers choose
+// a protocol by that, so only a writer that can do it may look as if it could.
+type hijackable struct{ *response }
+
 func (r *response) wrap() http.ResponseWriter {
-	return httpsnoop.Wrap(r.writer, httpsnoop.Hooks{
-		WriteHeader: func(httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc { return r.writeHeader },
-		Write:       func(httpsnoop.WriteFunc) httpsnoop.WriteFunc { return r.write },
-		WriteString: func(httpsnoop.WriteStringFunc) httpsnoop.WriteStringFunc { return r.writeString },
-		ReadFrom:    func(httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc { return r.readFrom },
-		Flush:       func(httpsnoop.FlushFunc) httpsnoop.FlushFunc { return func() { _ = r.flush() } },
-		FlushError:  func(httpsnoop.FlushErrorFunc) httpsnoop.FlushErrorFunc { return r.flush },
-		Hijack:      func(httpsnoop.HijackFunc) httpsnoop.HijackFunc { return r.hijack },
-	})
+	if _, ok := r.writer.(http.Hijacker); ok {
+		return hijackable{r}
+	}
+	return r
 }
 
-func (r *response) writeHeader(status int) {
+// Unwrap lets http.ResponseController reach what is not passed on here.
+func (r *response) Unwrap() http.ResponseWriter { return r.writer }
+
+func (r *response) Header() http.Header { return r.writer.Header() }
+
+func (r *response) WriteHeader(status int) {
 	if r.status != 0 || status < http.StatusOK && status != http.StatusSwitchingProtocols {
 		r.writer.WriteHeader(status)
 		return
@@ -54,49 +56,49 @@ func (r *response) writeHeader(status int) {
 	r.writer.WriteHeader(status)
 }
 
-// begin notes the 200 that a first write implies.
-func (r *response) begin() {
+// body notes the 200 that a first write implies, and returns where to write.
+func (r *response) body() io.Writer {
 	if r.status == 0 {
 		r.status = http.StatusOK
 	}
-}
-
-func (r *response) write(p []byte) (int, error) {
-	if r.begin(); r.replaced {
-		return len(p), nil
-	}
-	return r.writer.Write(p)
-}
-
-func (r *response) writeString(s string) (int, error) {
-	if r.begin(); r.replaced {
-		return len(s), nil
-	}
-	return io.WriteString(r.writer, s)
-}
-
-func (r *response) readFrom(src io.Reader) (int64, error) {
 	if r.replaced {
-		return io.Copy(io.Discard, src)
+		return io.Discard
 	}
-	n, err := r.writer.(io.ReaderFrom).ReadFrom(src)
-	if n > 0 {
-		r.begin()
-	}
-	return n, err
+	return r.writer
 }
 
-func (r *response) flush() error {
-	r.begin()
+func (r *response) Write(p []byte) (int, error)           { return r.body().Write(p) }
+func (r *response) WriteString(s string) (int, error)     { return io.WriteString(r.body(), s) }
+func (r *response) ReadFrom(src io.Reader) (int64, error) { return io.Copy(r.body(), src) }
+
+func (r *response) Flush() { _ = r.FlushError() } // http.Flusher has no error to give.
+
+func (r *response) FlushError() error {
+	r.body()
 	r.admission.Streaming()
 	return http.NewResponseController(r.writer).Flush()
 }
 
-func (r *response) hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffer, err := http.NewResponseController(r.writer).Hijack()
+// CloseNotify is deprecated, but gin's streaming asserts it.
+func (r *response) CloseNotify() <-chan bool {
+	if notifier, ok := r.writer.(interface{ CloseNotify() <-chan bool }); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
+}
+
+func (r *response) Push(target string, opts *http.PushOptions) error {
+	if pusher, ok := r.writer.(http.Pusher); ok {
+		return pusher.Push(target, opts)
+	}
+	return http.ErrNotSupported
+}
+
+func (h hijackable) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffer, err := http.NewResponseController(h.writer).Hijack()
 	if err == nil {
-		r.status = http.StatusSwitchingProtocols
-		r.admission.Streaming()
+		h.status = http.StatusSwitchingProtocols
+		h.admission.Streaming()
 	}
 	return conn, buffer, err
 }

@@ -70,8 +70,7 @@ func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
 	return out, true
 }
 
-func (*transport) Keep(out outgoing, r *reply, keep func(policy.Kept)) {
-	resp := r.Answer
+func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)) {
 	kept, ok := storable(out.Request, resp)
 	if !ok {
 		keep(policy.Kept{})

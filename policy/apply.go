@@ -28,11 +28,13 @@ func Follow(source Source, opts ...Option) (*Engine, error) {
 			if delivered {
 				return e.reload(cfg, doc, err)
 			}
-			delivered = true
 			if err == nil {
 				_, err = e.install(cfg, doc)
 			}
-			if err == nil {
+			if err != nil && doc.HasSpare {
+				return err
+			}
+			if delivered = true; err == nil {
 				e.start()
 			} else {
 				e.end()

@@ -83,13 +83,10 @@ func (x *exchange[Q, A]) try(a *attempt, reply *Reply[A]) {
 
 // begin gives an attempt its context, and works out what to tell the peer.
 func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
-	told := Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping}
+	told := Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping, Scrub: o.claims}
 	o.attempts++
-	if s := o.serving; s != nil {
-		told.Scrub = s.claims
-		if s.isRetry {
-			told.Retry = 1
-		}
+	if o.isRetry {
+		told.Retry = 1
 	}
 	if o.rule.Propagate == On {
 		told.Priority, told.Caller, told.Scrub = o.priority, o.policy.Service, true
@@ -142,7 +139,7 @@ func (x *exchange[Q, A]) send(a *attempt, told Attempt, reply *Reply[A]) {
 	var inner *scope
 	if x.call.Protocol == Func && (x.idempotent() && x.rule.Retry.Attempts > 1 || x.rule.Priority != 0 || x.key != "") {
 		// A function may make calls of its own, whose retries must not multiply ours.
-		inner = &scope{Context: ctx, priority: x.priority, isRetry: told.Retry > 0, claims: told.Scrub, key: x.key}
+		inner = &scope{Context: ctx, known: terms{x.priority, told.Retry > 0, x.claims}, key: x.key}
 		ctx = inner
 	}
 	if x.rule.Fault == nil || !x.inject(a, reply) {

@@ -70,8 +70,8 @@ type Served struct {
 	Age time.Duration
 }
 
-// Lease holds a call's permits while its body or stream goes on. It ends by
-// itself with the call's context. Its methods are safe for concurrent use.
+// Lease holds a call's permits while its body or stream goes on. One that
+// holds a place in a bulkhead ends by itself with the call's context. Its methods are safe for concurrent use.
 type Lease[A any] interface {
 	// End frees everything, once. err is the error that ended the stream, if
 	// any, and result is what it means.
@@ -97,7 +97,7 @@ type Understudy[Q, A any] interface {
 	AsSent(request Q, answer A) (Q, bool)
 	// Keep calls keep once, perhaps later: with a copy of the answer as soon as
 	// it is whole, or with nothing if it must not be kept or is over MaxKept.
-	Keep(request Q, reply *Reply[A], keep func(Kept))
+	Keep(request Q, answer A, keep func(Kept))
 	// Restore makes an answer from a copy. served is zero for a collapsed call.
 	Restore(request Q, kept Kept, served Served) Reply[A]
 	// Static makes the default answer to cause: the program's own if it has

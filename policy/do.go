@@ -117,9 +117,9 @@ func (funcCarrier[T]) AsSent(f function[T], _ T) (function[T], bool) { return f,
 // boxed keeps a nil answer apart from no answer.
 type boxed[T any] struct{ value T }
 
-func (funcCarrier[T]) Keep(_ function[T], reply *Reply[T], keep func(Kept)) {
+func (funcCarrier[T]) Keep(_ function[T], answer T, keep func(Kept)) {
 	var kept Kept
-	if clone, size, ok := snapshot.Of(reply.Answer, MaxKept); ok {
+	if clone, size, ok := snapshot.Of(answer, MaxKept); ok {
 		kept = Kept{Copy: boxed[T]{clone}, Size: size}
 	}
 	keep(kept)

@@ -24,8 +24,8 @@ import (
 // Engine enforces one policy at a time. It is safe for concurrent use.
 type Engine struct {
 	options
-	origin time.Time
-	seed   maphash.Seed
+	clock
+	seed maphash.Seed
 	// current holds the settings. All below it is state, which outlives them.
 	current atomic.Pointer[compiled]
 
@@ -69,11 +69,11 @@ func New(cfg Config, opts ...Option) (*Engine, error) {
 func newEngine(opts []Option) *Engine {
 	e := &Engine{
 		options: options{log: slog.Default(), staleBytes: 64 << 20},
-		origin:  time.Now(),
 		seed:    maphash.MakeSeed(),
 		shedder: shed.New(),
 		checks:  map[Protocol]func(Config) error{},
 	}
+	e.clock.init()
 	for _, opt := range opts {
 		opt(&e.options)
 	}
@@ -128,32 +128,3 @@ func (e *Engine) Enabled(name string) bool { return e.current.Load().Switches[na
 
 // Logger returns the log that the engine and its adapters write to.
 func (e *Engine) Logger() *slog.Logger { return e.log }
-
-// now is the clock that mechanisms run on. It reads only the monotonic clock.
-func (e *Engine) now() time.Duration { return time.Since(e.origin) }
-
-// instant is one reading of the clock, in both the forms that a call needs.
-type instant struct {
-	wall time.Time
-	time.Duration
-}
-
-func (e *Engine) instant() instant {
-	wall := time.Now()
-	return instant{wall, wall.Sub(e.origin)}
-}
-
-// sleep waits for d, and reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d <= 0 {
-		return ctx.Err() == nil
-	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

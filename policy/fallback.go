@@ -105,7 +105,7 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 			r.altered = !ok || key != r.key
 		}
 		call := x.request
-		understudy.Keep(x.payload, reply, func(kept Kept) { call.keep(r, kept) })
+		understudy.Keep(x.payload, reply.Answer, func(kept Kept) { call.keep(r, kept) })
 	}
 }
 

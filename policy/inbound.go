@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -40,6 +39,10 @@ func (e *Engine) Admit(ctx context.Context, call Call) (*Admission, Refusal) {
 	a, rejection := r.admit()
 	if rejection == nil {
 		return a, Refusal{}
+	}
+	if rejection.Reason == DeadlineTooShort && r.cancelled() { // It gave up while it queued.
+		r.reportEnded(&classify.Result{Class: classify.Cancelled, Status: classify.NoStatus}, e.now())
+		return nil, Refusal{Rejection: rejection}
 	}
 	r.reportRejected(rejection)
 	if f := r.rule.Fallback; f != nil && f.Static != nil && !(call.Protocol == GRPC && call.Stream) {
@@ -83,8 +86,13 @@ func (r *request) admit() (*Admission, *Rejection) {
 
 	a := &Admission{request: *r, shortened: left < known}
 	a.scope.Context = r.ctx
-	a.scope.priority, a.scope.claims = r.priority()
-	if r.rule.Shed == On && !r.engine.shedder.Admit(r.ctx, &a.ticket, &r.class, shed.Priority(a.scope.priority), now.wall) {
+	// A handler may change HTTP headers, so those cannot be left for later.
+	if r.call.Protocol == HTTP || !r.engine.shedder.Calm() {
+		a.scope.known = r.terms()
+	} else {
+		a.scope.unread, a.scope.known.priority = &a.request, r.rulePriority()
+	}
+	if r.rule.Shed == On && !r.engine.shedder.Admit(r.ctx, &a.ticket, &r.class, shed.Priority(a.scope.known.priority), now.wall) {
 		if rejection := r.refuse(serviceShadow, Overloaded, time.Second); rejection != nil {
 			r.leaveBulkhead()
 			r.refund(receipts, r.began)
@@ -95,8 +103,6 @@ func (r *request) admit() (*Admission, *Rejection) {
 		a.Streaming()
 	}
 
-	attempt := r.call.header(r.ctx, HeaderRetryAttempt)
-	a.scope.isRetry = attempt != "" && attempt != "0"
 	if a.shortened {
 		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.began.wall.Add(left))
 	}
@@ -109,19 +115,6 @@ func (r *request) checkSwitch() *Rejection {
 		return nil
 	}
 	return r.refuse(r.rule.shadow, SwitchedOff, 0)
-}
-
-// priority is the rule's, unless the caller asks for less, or is trusted.
-func (r *request) priority() (priority Priority, claims bool) {
-	priority = cmp.Or(r.rule.Priority, Normal)
-	header := r.call.header(r.ctx, HeaderPriority)
-	if header == "" {
-		return priority, r.call.header(r.ctx, HeaderCaller) != ""
-	}
-	if asked, ok := ParsePriority(header); ok && (asked < priority || r.trusted()) {
-		priority = asked
-	}
-	return priority, true
 }
 
 // Context returns the context for the handler.

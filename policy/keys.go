@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"net/netip"
 
 	"github.com/spillway/spillway/internal/clientaddr"
@@ -20,6 +21,11 @@ type request struct {
 	call    Call
 	pattern *match.Pattern
 	began   instant
+}
+
+func (r *request) cancelled() bool {
+	err := r.ctx.Err()
+	return err != nil && errors.Is(err, context.Canceled)
 }
 
 // client is the socket's peer, or whom a trusted proxy says that it serves.

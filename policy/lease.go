@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/breaker"
@@ -17,14 +18,24 @@ type lease[Q, A any] struct {
 	result classify.Result
 	ended  atomic.Bool
 	// settling keeps Answered from racing the end of the call.
-	settling sync.Mutex
-	unwatch  func() bool
+	settling     sync.Mutex
+	stopWatching func() bool
 }
 
 func (x *exchange[Q, A]) lease(a *attempt, result classify.Result) Lease[A] {
 	l := &lease[Q, A]{exchange: *x, attempt: *a, result: result}
-	l.unwatch = context.AfterFunc(a.ctx, l.expire)
+	// A body is closed or collected in the end. Watching for its cancellation is
+	// worth its cost only if others may be waiting for its place.
+	if x.call.Protocol != HTTP || x.bulkhead != nil {
+		l.stopWatching = context.AfterFunc(a.ctx, l.expire)
+	}
 	return l
+}
+
+func (l *lease[Q, A]) unwatch() {
+	if l.stopWatching != nil {
+		l.stopWatching()
+	}
 }
 
 func (l *lease[Q, A]) expire() {
@@ -52,7 +63,7 @@ func (l *lease[Q, A]) Abandon() {
 
 func (l *lease[Q, A]) Answered() {
 	if l.attempt.ticket.Probe() {
-		l.settleOnce(breaker.Success)
+		l.settleOnce(breaker.Success, l.engine.now())
 	}
 }
 
@@ -62,9 +73,10 @@ func (l *lease[Q, A]) Retry(result classify.Result, err error) Reply[A] {
 		return reply
 	}
 	l.unwatch()
-	l.settleOnce(l.judge(&l.attempt, &reply.Result, &reply.Err, l.engine.now()))
+	now := l.engine.now()
+	l.settleOnce(l.judge(&l.attempt, &reply.Result, &reply.Err, now), now)
 	a := l.attempt
-	a.ended = l.engine.now()
+	a.ended = now
 	l.persist(&a, &reply)
 	return reply
 }
@@ -79,15 +91,15 @@ func (l *lease[Q, A]) finish(result classify.Result, err error) {
 	} else if verdict = l.judge(&l.attempt, &result, &err, now); result.Stop {
 		l.spendRetries()
 	}
-	l.settleOnce(verdict)
+	l.settleOnce(verdict, now)
 	l.release(&l.attempt)
 	l.end(&result, now)
 }
 
-func (l *lease[Q, A]) settleOnce(verdict breaker.Verdict) {
+func (l *lease[Q, A]) settleOnce(verdict breaker.Verdict, now time.Duration) {
 	l.settling.Lock()
 	a := attempt{start: l.attempt.start, ended: l.attempt.ended, ticket: l.attempt.ticket, unsettled: l.attempt.unsettled}
 	l.attempt.unsettled = false
 	l.settling.Unlock()
-	l.settle(&a, l.engine.now(), verdict)
+	l.settle(&a, now, verdict)
 }

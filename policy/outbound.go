@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"context"
-	"errors"
 	"time"
 
 	"github.com/spillway/spillway/classify"
@@ -15,10 +14,10 @@ import (
 type outbound struct {
 	request
 	// below is the parent of each attempt's context.
-	below    context.Context
-	serving  *scope
-	priority Priority
-	key      string
+	below   context.Context
+	serving *scope
+	terms
+	key string
 	// due is the call's deadline, or never. own is set if the rule set it, and
 	// not the caller.
 	due time.Duration
@@ -49,10 +48,8 @@ func Send[Q, A any](ctx context.Context, e *Engine, call Call, request Q, carrie
 	}
 	x.engine, x.ctx, x.below, x.call, x.payload, x.carrier = e, ctx, ctx, call, request, carrier
 	x.began, x.serving = e.instant(), scopeOf(ctx)
-	if x.priority = x.rule.Priority; x.priority == 0 && x.serving != nil {
-		x.priority = x.serving.priority
-	}
-	x.priority = cmp.Or(x.priority, Normal)
+	x.terms = x.serving.terms()
+	x.priority = cmp.Or(x.rule.Priority, x.priority, Normal)
 
 	var reply Reply[A]
 	if x.rule.Fallback != nil || x.rule.Collapse == On {
@@ -116,11 +113,6 @@ func (o *outbound) setDeadline() *Rejection {
 
 // lingers reports whether the call may go on after its answer has begun.
 func (o *outbound) lingers() bool { return o.call.Protocol == HTTP || o.call.Stream }
-
-func (o *outbound) cancelled() bool {
-	err := o.ctx.Err()
-	return err != nil && errors.Is(err, context.Canceled)
-}
 
 func (x *exchange[Q, A]) refused(reply *Reply[A], rejection *Rejection) {
 	if x.cancelled() {
@@ -204,9 +196,7 @@ func (o *outbound) idempotent() bool {
 
 // repeatable reports whether the call can be sent again, and is not itself
 // serving a retry.
-func (o *outbound) repeatable() bool {
-	return !o.call.Once && (o.serving == nil || !o.serving.isRetry)
-}
+func (o *outbound) repeatable() bool { return !o.call.Once && !o.isRetry }
 
 func (o *outbound) afford(now time.Duration) bool {
 	return o.rule.Retry.Budget == Off || o.target.budget.Spend(now)

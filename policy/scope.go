@@ -1,25 +1,63 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 )
 
 // scope is the context of a call being served. The calls made to serve it learn
-// their priority from it, and it learns from them whether retrying is spent.
+// their terms from it, and it learns from them whether retrying is spent.
 type scope struct {
 	context.Context
+	// unread is an inbound call whose terms are still in its metadata. Most are
+	// never asked for, and gRPC takes long to find that an entry is absent.
+	unread *request
+	known  terms
+	// spent is set once a call below has failed for all the retrying it may have.
+	spent atomic.Bool
+	// key is the idempotency key of a function call.
+	key string
+}
+
+// terms are what a call passes on to those made to serve it.
+type terms struct {
 	priority Priority
-	// isRetry gives the calls made to serve this one a single attempt.
+	// isRetry gives each of them a single attempt.
 	isRetry bool
 	// claims is set if the caller sent a priority or a name, which a proxy
 	// might pass on as its own.
 	claims bool
-	// key is the idempotency key of a function call.
-	key string
-	// spent is set once a call below has failed for all the retrying it may have.
-	spent atomic.Bool
 }
+
+func (s *scope) terms() terms {
+	switch {
+	case s == nil:
+		return terms{}
+	case s.unread != nil:
+		return s.unread.terms()
+	}
+	return s.known
+}
+
+// terms gives an inbound call its rule's priority, unless the caller asks for
+// less, or is trusted.
+func (r *request) terms() terms {
+	attempt, asked := r.call.header(r.ctx, HeaderRetryAttempt), r.call.header(r.ctx, HeaderPriority)
+	t := terms{
+		priority: r.rulePriority(),
+		isRetry:  attempt != "" && attempt != "0",
+		claims:   asked != "" || r.call.header(r.ctx, HeaderCaller) != "",
+	}
+	if t.claims {
+		if priority, ok := ParsePriority(asked); ok && (priority < t.priority || r.trusted()) {
+			t.priority = priority
+		}
+	}
+	return t
+}
+
+func (r *request) rulePriority() Priority { return cmp.Or(r.rule.Priority, Normal) }
 
 type scopeKey struct{}
 

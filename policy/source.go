@@ -20,4 +20,7 @@ type Document struct {
 	// Version defaults to a short hash of Data.
 	Version string
 	Data    []byte
+	// HasSpare says that if this is refused as the first policy, the source will
+	// at once deliver another or an error, so that Follow should not fail yet.
+	HasSpare bool
 }

@@ -151,6 +151,10 @@ func (m *meter) tune(spec *Spec, now time.Duration) {
 		m.bucket = *rate.NewLimiter(perSecond, m.burst())
 		return
 	}
+	// A window that was shortened must not hold calls for its old length.
+	for i := range m.marks {
+		m.marks[i].expires = min(m.marks[i].expires, m.expiry(now, m.length()))
+	}
 	m.bucket.SetLimitAt(anchor.Add(now), perSecond)
 	m.bucket.SetBurstAt(anchor.Add(now), m.burst())
 }
