@@ -148,7 +148,7 @@ func groupFinding(v *view, g *group) finding {
 	state, cause := describe(v, worst, &t)
 	sentences := []string{scopeOf(g, affected) + ": " + cause + "."}
 	if t[rejectedCalls] > 0 && worst.trouble != refusing {
-		sentences = append(sentences, fmt.Sprintf("Lately %s of calls were refused.", percent(t[rejectedCalls], t.calls())))
+		sentences = append(sentences, fmt.Sprintf("In the last 10 seconds %s of calls were refused.", percent(t[rejectedCalls], t.calls())))
 	}
 	if t[fallbacks] > 0 {
 		sentences = append(sentences, fmt.Sprintf("A fallback answered %s of those that failed or were refused.", percent(t[fallbacks], t.harmed())))

@@ -71,7 +71,7 @@ function drawTiles() {
   const switches = Object.entries(report.switches ?? {}).map(([name, on]) => chip(on ? "ok" : "warning", `${name} ${on ? "on" : "off"}`));
   if (report.read_only) switches.push(chip("warning", "read-only"));
   show("tiles",
-    tile("Policy", [policy.version && `${policy.version} `, policy.error && chip("warning", `reload refused ${ago(policy.error_at)}`)],
+    tile("Policy", [`${policy.version || "No version"} `, policy.error && chip("warning", `reload refused ${ago(policy.error_at)}`)],
       `${policy.source}, applied ${ago(policy.since)}`),
     tile("Shedder", shedder.level >= 0.005 ? chip("critical", `refusing ${Math.round(100 * shedder.level)}%`) : "Not shedding",
       shedder.limit ? `allows ${plural(shedder.limit, "call")} in flight` : "no bound on calls in flight",

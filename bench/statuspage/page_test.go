@@ -34,9 +34,10 @@ func BenchmarkPassingCall(b *testing.B) {
 				b.Fatal(err)
 			}
 			defer engine.Close()
-			if page == "mounted" {
+			switch page {
+			case "mounted":
 				admin.Handler(engine)
-			} else if page == "watched" {
+			case "watched":
 				go watch(admin.Handler(engine), engine.Done())
 			}
 			ctx := b.Context()

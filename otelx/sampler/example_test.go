@@ -11,7 +11,7 @@ import (
 
 func ExampleNew() {
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler.New(sdktrace.NeverSample())))
-	defer provider.Shutdown(context.Background())
+	defer func() { _ = provider.Shutdown(context.Background()) }()
 
 	ctx, call := provider.Tracer("shop").Start(context.Background(), "checkout")
 	_, trip := provider.Tracer("shop").Start(ctx, "spillway.trip")

@@ -93,7 +93,7 @@ func TestATripSurvivesAFloodThatWouldFillTheQueue(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			exporter := stalled{tracetest.NewInMemoryExporter(), make(chan struct{})}
 			provider := sdktrace.NewTracerProvider(sdktrace.WithSampler(s), sdktrace.WithBatcher(exporter))
-			defer provider.Shutdown(context.Background())
+			defer func() { _ = provider.Shutdown(context.Background()) }()
 			tracer := provider.Tracer("test")
 			for range 20_000 {
 				ctx, call := tracer.Start(t.Context(), "GET /")
