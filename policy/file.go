@@ -69,7 +69,7 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 		case <-ctx.Done():
 			return
 		case <-watcher.Events:
-		case <-watcher.Errors: // events were lost
+		case <-watcher.Errors: //nolint:errcheck // It means that events were lost, and a read makes up for them.
 		case <-next.C:
 			gathering = false
 			watchDirectories(watcher, path)

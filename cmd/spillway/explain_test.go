@@ -3,11 +3,15 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/spillway/spillway/cmd/spillway/internal/check"
 	"github.com/spillway/spillway/cmd/spillway/internal/explain"
+	"github.com/spillway/spillway/policy"
 )
 
 func explained(t *testing.T, args ...string) (matches []explain.Match) {
@@ -101,5 +105,54 @@ func TestExplainRefusesBadInput(t *testing.T) {
 		if got := spillway(t, append([]string{"explain"}, args...)...); got.status != exitUsage || !strings.Contains(got.stderr, want) {
 			t.Errorf("%q: got %+v", args, got)
 		}
+	}
+}
+
+// Whatever mix of keys validation lets through, the commands can read it, and
+// a setting that explain calls written is on the line that it names.
+func TestRandomPolicies(t *testing.T) {
+	choices := [][]string{
+		{"timeout: 1s", "timeout: off"}, {"attempt_timeout: 400ms", "attempt_timeout: off"}, {"exempt: true", "exempt: false"},
+		{"retry: off", "retry: on", "retry: {attempts: 5, budget: off}", "retry: {backoff: 0}"},
+		{"breaker: off", "breaker: {slow_call: 2s, force: off}", "breaker: {slow_ratio: off}"}, {"hedge: off", "hedge: on", "hedge: {after: 2s}"},
+		{"bulkhead: off", "bulkhead: {pool: p}", "bulkhead: {pool: p, max: 2}", "bulkhead: {max: 2, pool: off}"},
+		{"limits: off", "limits: {rate: 5/s}", "limits: [{rate: 1/s, tier: rule, tiers: {a: {rate: 2/s}}}, {rate: 9/m}]"},
+		{"fallback: off", "fallback: on", "fallback: {stale: off, static: on}", "fallback: {queue: {keep: []}, static: off}"},
+		{"results: {}", "results: {ignore: 500}", "results: {failure: 500}"}, {"service: a"}, {"priority: low"},
+		{"fault: off", "fault: {delay: 0}", "fault: {drop: on, until: 2020-01-01Z}"},
+	}
+	r := rand.New(rand.NewPCG(5, 6))
+	settings := func() (text string) {
+		for _, choice := range choices {
+			if r.IntN(3) == 0 {
+				text += "\n      " + choice[r.IntN(len(choice))]
+			}
+		}
+		return text
+	}
+	valid := 0
+	for range 600 {
+		text := "inbound: {defaults: {timeout: 1s, priority: critical}}\noutbound:\n  defaults:\n      cost: 1" + settings() +
+			"\n  rules:\n    - func: db" + settings() + "\n    - http: /a" + settings()
+		cfg, err := policy.Parse([]byte(text))
+		if err != nil {
+			continue
+		}
+		valid++
+		cfg.Service = "a"
+		check.Files([]check.File{{Config: cfg}}, time.Now())
+		matches, err := explain.Call(cfg, "db", "", time.Now())
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, s := range matches[0].Settings {
+			key := s.Key[:strings.IndexAny(s.Key+".", ".[")]
+			if s.Source != explain.Default && !strings.Contains(strings.Split(text, "\n")[s.Line-1], " "+key+":") {
+				t.Fatalf("%+v in\n%s", s, text)
+			}
+		}
+	}
+	if valid < 100 {
+		t.Errorf("only %d policies were valid", valid)
 	}
 }

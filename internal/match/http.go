@@ -26,12 +26,13 @@ func (t *Table) AddHTTP(pattern string, rule int) error {
 		return err
 	}
 	p.Rule = rule
+	if other := t.shelves.clash(p); other != nil {
+		return &ClashError{Text: pattern, Other: other, Same: p.Covers(other)}
+	}
+	t.shelves.add(p)
 	trees := t.anyHost
 	if p.Host != "" {
 		trees = t.hosts[p.Host]
-	}
-	if other := trees.clash(p); other != nil {
-		return &ClashError{Text: pattern, Other: other, Same: p.Covers(other)}
 	}
 	if trees == nil {
 		trees = verbs{}
@@ -67,63 +68,6 @@ func (n *node) insert(p *Pattern) {
 		}
 	}
 	n.end = p
-}
-
-// clash returns the earliest pattern that shares a request with p and is
-// neither wider nor narrower.
-func (v verbs) clash(p *Pattern) (earliest *Pattern) {
-	judge := func(q *Pattern) {
-		if q == nil || p.Covers(q) != q.Covers(p) {
-			return
-		}
-		if earliest == nil || q.Rule < earliest.Rule || q.Rule == earliest.Rule && q.Text < earliest.Text {
-			earliest = q
-		}
-	}
-	for verb, tree := range v {
-		if verbCovers(verb, p.Verb) || verbCovers(p.Verb, verb) {
-			tree.overlaps(p.segments, judge)
-		}
-	}
-	return earliest
-}
-
-// overlaps visits each pattern below n that shares a path with segments.
-func (n *node) overlaps(segments []segment, visit func(*Pattern)) {
-	if n == nil {
-		return
-	}
-	if len(segments) == 0 {
-		visit(n.end)
-		return
-	}
-	visit(n.tail)
-	switch s, rest := segments[0], segments[1:]; s.kind {
-	case literal:
-		n.literals[s.text].overlaps(rest, visit)
-		if s.text != "" {
-			n.wildcard.overlaps(rest, visit)
-		}
-	case wildcard:
-		for text, child := range n.literals {
-			if text != "" {
-				child.overlaps(rest, visit)
-			}
-		}
-		n.wildcard.overlaps(rest, visit)
-	case tail:
-		for _, child := range n.literals {
-			child.each(visit)
-		}
-		n.wildcard.each(visit)
-	}
-}
-
-func (n *node) each(visit func(*Pattern)) {
-	if n != nil {
-		visit(n.end)
-		n.overlaps([]segment{{kind: tail}}, visit)
-	}
 }
 
 // HTTP returns the pattern that http.ServeMux would pick for the cleaned path,

@@ -10,6 +10,7 @@ import "fmt"
 type Table struct {
 	hosts   map[string]verbs // by "host" or "host:port"
 	anyHost verbs
+	shelves shelves
 	methods names
 	funcs   names
 }

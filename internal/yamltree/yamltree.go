@@ -135,7 +135,7 @@ func (known sizes) of(n *yaml.Node, depth int) (size, *Error) {
 		}
 		total = size{total.nodes + s.nodes, total.text + s.text, max(total.depth, s.depth+1)}
 		if total.nodes > maxNodes || total.text > maxText {
-			return size{}, &Error{child.Line, "with its aliases expanded, the document has over 2,000,000 keys and values, or over 64 MiB of text"}
+			return size{}, &Error{child.Line, "with any aliases expanded, the document has over 2,000,000 keys and values, or over 64 MiB of text"}
 		}
 		if depth+total.depth > maxDepth {
 			return size{}, &Error{child.Line, fmt.Sprintf("the document is nested over %d deep", maxDepth)}
