@@ -152,7 +152,7 @@ func burnSpeed() (stepsPerNanosecond float64) {
 	const steps = 2_000_000
 	for range 20 {
 		began := time.Now()
-		burn(steps)
+		new(atomic.Uint64).Store(burn(steps))
 		stepsPerNanosecond = max(stepsPerNanosecond, steps/float64(time.Since(began)))
 	}
 	return stepsPerNanosecond

@@ -125,6 +125,12 @@ func (d *detector) ago(ticks int) *reading {
 	return &d.readings[(d.last-ticks)%history]
 }
 
+// pace returns the calls that ended in each tick between two readings.
+func (d *detector) pace(from, to int) float64 {
+	a, b := d.ago(from), d.ago(to)
+	return float64((b.started-b.inFlight)-(a.started-a.inFlight)) / float64(from-to)
+}
+
 // A window is what happened between two readings.
 type window struct {
 	length       time.Duration
@@ -186,6 +192,11 @@ func (d *detector) climbing(need standard, width int) (alarm, bool) {
 			return alarm{}, false
 		}
 		before = after
+	}
+	// As a dependency slows, the last of its quick calls end later and later too,
+	// but ever fewer of them. A queue keeps up its pace.
+	if earlier := min(span+max(span, 15), d.last-d.first); earlier > span && d.pace(span, 0) < 0.7*d.pace(earlier, span) {
+		return alarm{}, false
 	}
 	// A few large batches can fall together by chance.
 	for i := range span {
@@ -256,7 +267,6 @@ func (d *detector) starving(need standard) (alarm, bool) {
 	a.unread = burst
 	// Calls that time out have used the CPU all the same.
 	a.capacity = math.Max(a.capacity, float64(yields)/w.length.Seconds())
-	ended := (to.started - to.inFlight) - (from.started - from.inFlight)
-	backlog := w.length * time.Duration(lately-early) / time.Duration(max(ended, 1))
+	backlog := time.Duration(float64(tick) * float64(lately-early) / max(d.pace(span/2, 0), 1/float64(span/2)))
 	return a, w.late >= 4 && (backlog >= need.backlog || 4*w.failed > w.late && backlog >= need.backlog/4)
 }

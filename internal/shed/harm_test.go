@@ -121,6 +121,18 @@ func TestASlowerDependencyIsNotOverload(t *testing.T) {
 			}
 		}
 	}
+	// The last of the quicker calls end one later than another, like a queue.
+	for _, mean := range []time.Duration{20 * ms, 50 * ms, 120 * ms} {
+		for _, sigma := range []float64{0.2, 0.35, 0.5, 0.7} {
+			for _, perSecond := range []float64{300, 1000, 3000} {
+				seeded(t, fmt.Sprintf("%v/sigma=%g/%g", mean, sigma, perSecond), func(t *testing.T, s *sim) {
+					f := &flow{rate: steady(perSecond), service: changing(sec, lognormal(mean, sigma), lognormal(5*mean, sigma))}
+					s.run(sec+8*mean, f)
+					wantRefusedAtMost(t, 0, f)
+				})
+			}
+		}
+	}
 	seeded(t, "gradually", func(t *testing.T, s *sim) {
 		f := &flow{rate: steady(500), service: gradual(3*sec, 9*sec, 100*ms, 500*ms)}
 		s.run(12*sec, f)

@@ -55,6 +55,8 @@ type limiter struct {
 	// stragglers and fresh count the calls ending in this tick that came before
 	// the alarm and after it.
 	stragglers, fresh int
+	// cleared counts all the stragglers that were served.
+	cleared int
 	// held is the limit to go back to after a probe.
 	held float64
 	// smooth follows the limit, and peak is its highest since the last probe.
@@ -141,6 +143,20 @@ func (l *limiter) offer(admitted bool) {
 	}
 }
 
+func (l *limiter) straggle(served bool) {
+	l.stragglers++
+	if served {
+		l.cleared++
+	}
+}
+
+// outpaced reports whether the backlog is clearing faster than the bottleneck
+// that the alarm saw could clear it.
+func (l *limiter) outpaced(now time.Duration) bool {
+	expected := l.capacity * (now - l.round.since).Seconds()
+	return !l.alarm.unproven && l.alarm.unread == 0 && float64(l.cleared) > 2*expected+fewCalls/2
+}
+
 func (l *limiter) sample(start, now, waited time.Duration, served bool) {
 	latency := (now - start).Seconds()
 	l.fresh++
@@ -169,6 +185,9 @@ func (l *limiter) advance(now time.Duration, inFlight int) verdict {
 		return recovered
 	}
 	if l.phase == draining {
+		if l.outpaced(now) {
+			return recovered
+		}
 		l.drain(now, inFlight)
 		return overloaded
 	}
@@ -192,9 +211,9 @@ func (l *limiter) advance(now time.Duration, inFlight int) verdict {
 }
 
 func (l *limiter) drain(now time.Duration, inFlight int) {
-	cleared := l.round.ended >= l.bound() && l.fresh > 4*l.stragglers && inFlight <= l.bound()
+	empty := l.round.ended >= l.bound() && l.fresh > 4*l.stragglers && inFlight <= l.bound()
 	l.stragglers, l.fresh = 0, 0
-	if cleared || now >= l.drained {
+	if empty || now >= l.drained {
 		l.drained, l.probeBegan = now, now
 		l.begin(now, probing, l.limit, l.base)
 	}

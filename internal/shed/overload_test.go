@@ -64,6 +64,15 @@ func TestCapacityIsFoundWhateverThePool(t *testing.T) {
 	}
 }
 
+func TestASlowdownThatFillsThePoolIsShed(t *testing.T) {
+	seeded(t, "5x", func(t *testing.T, s *sim) {
+		f := pooled(steady(280))
+		f.service = changing(2*sec, f.service, fixed(100*ms))
+		s.run(12*sec, f)
+		wantGood(t, measure(6*sec, 12*sec, f), 0.9*80, 220*ms)
+	})
+}
+
 func TestAHandlerThatIgnoresDeadlinesRecovers(t *testing.T) {
 	seeded(t, "5x", func(t *testing.T, s *sim) {
 		f := pooled(steady(2000))

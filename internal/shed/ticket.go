@@ -69,7 +69,7 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, served bool) {
 		if t.gate != nil {
 			t.gate.finish(t, now, served)
 		} else if s.gate != nil {
-			s.gate.limiter.stragglers++
+			s.gate.limiter.straggle(served)
 		}
 	case needed > lateAfter(usual):
 		s.meter.late(latency, usual, served)
