@@ -111,10 +111,22 @@ func within[T any](ctx context.Context, timeout time.Duration, call func(context
 
 // run executes one command within a timeout, and returns its result.
 func run(ctx context.Context, client redis.UniversalClient, timeout time.Duration, c *command) (any, error) {
-	return within(ctx, timeout, func(ctx context.Context) (any, error) {
+	reply, err := within(ctx, timeout, func(ctx context.Context) (any, error) {
 		execute(ctx, client, c)
 		return c.Result()
 	})
+	if err != nil && ctx.Err() == nil {
+		rediscover(ctx, client)
+	}
+	return reply, err
+}
+
+// rediscover has a cluster client look, in the background, for a replica that
+// has taken over. By itself it does that as it retries, which commands forbid.
+func rediscover(ctx context.Context, client redis.UniversalClient) {
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		cluster.ReloadState(ctx)
+	}
 }
 
 type timeoutError time.Duration

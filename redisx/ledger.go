@@ -132,6 +132,9 @@ func (l *ledger) probe(ctx context.Context, failed []string) bool {
 		execute(ctx, l.client, probes...)
 		return !slices.ContainsFunc(probes, func(c *command) bool { return c.Err() != nil }), nil
 	})
+	if !passed {
+		rediscover(ctx, l.client)
+	}
 	return passed
 }
 

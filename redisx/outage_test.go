@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"regexp"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -244,6 +245,29 @@ func TestClusterSpreadsKeysAndNoticesOneFrozenNode(t *testing.T) {
 	}
 	check(t, victim.Signal(syscall.SIGCONT))
 	awaitWorking(t, store)
+}
+
+func TestClusterFailoverIsFollowed(t *testing.T) {
+	t.Parallel()
+	nodes := testserver.StartRedisCluster(t)
+	// Each gets a client that would never look at the cluster again by itself.
+	connect := func() redis.UniversalClient {
+		return closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: []string{nodes[0].Addr}, ClusterStateReloadInterval: time.Hour,
+		}))
+	}
+	spool := redisx.NewSpool(connect(), quiet)
+	eventually(t, "a call is stored", func() bool { return spool.Enqueue(t.Context(), call("before"), 1000) == nil })
+	master := nodes[slices.IndexFunc(nodes, func(n *testserver.Redis) bool { return n.Client().DBSize(t.Context()).Val() > 0 })]
+	replica := testserver.AddRedisReplica(t, nodes, master)
+	store := startStore(t, connect(), redisx.WithTimeout(time.Second))
+
+	master.Stop()
+	eventually(t, "a key falls on the dead node", func() bool { return !works(store) })
+	check(t, replica.Client().Do(t.Context(), "cluster", "failover", "takeover").Err())
+	awaitWorking(t, store)
+	eventually(t, "a call is stored again", func() bool { return spool.Enqueue(t.Context(), call("after"), 1000) == nil })
+	awaitLength(t, spool, 2, 0)
 }
 
 func TestSentinelFailoverKeepsLimitsAndQueues(t *testing.T) {

@@ -42,7 +42,7 @@ func (s *Spool) Status(ctx context.Context, service, queue string) (QueueStatus,
 }
 
 // Queues lists, by name, every queue that has been used. It scans all of
-// Redis's keys, so prefer Status for monitoring.
+// Redis's keys, under the client's own timeouts, so prefer Status for monitoring.
 func (s *Spool) Queues(ctx context.Context) ([]QueueStatus, error) {
 	keys, err := s.queueKeys(ctx)
 	if err != nil {

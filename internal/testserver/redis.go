@@ -62,18 +62,34 @@ func StartRedisCluster(t testing.TB) []*Redis {
 	const slots, masters = 16384, 3
 	var nodes []*Redis
 	for i := range masters {
-		bus := port(FreeAddr(t))
-		node := StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus)
+		node := joinCluster(t, nodes)
 		awaitReply(t, node.Addr, "OK", "cluster", "addslotsrange", i*slots/masters, (i+1)*slots/masters-1)
-		for _, other := range nodes {
-			awaitReply(t, other.Addr, "OK", "cluster", "meet", "127.0.0.1", port(node.Addr), bus)
-		}
 		nodes = append(nodes, node)
 	}
 	for _, node := range nodes {
 		awaitReply(t, node.Addr, "cluster_state:ok", "cluster", "info")
 	}
 	return nodes
+}
+
+// AddRedisReplica adds a replica of master to a cluster.
+func AddRedisReplica(t testing.TB, nodes []*Redis, master *Redis) *Redis {
+	t.Helper()
+	replica := joinCluster(t, nodes)
+	awaitReply(t, replica.Addr, "cluster_state:ok", "cluster", "info")
+	awaitReply(t, replica.Addr, "OK", "cluster", "replicate", master.Client().ClusterMyID(t.Context()).Val())
+	awaitReply(t, replica.Addr, "master_link_status:up", "info", "replication")
+	return replica
+}
+
+func joinCluster(t testing.TB, nodes []*Redis) *Redis {
+	t.Helper()
+	bus := port(FreeAddr(t))
+	node := StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus, "--repl-diskless-sync-delay", "0")
+	for _, other := range nodes {
+		awaitReply(t, other.Addr, "OK", "cluster", "meet", "127.0.0.1", port(node.Addr), bus)
+	}
+	return node
 }
 
 // RedisSentinel is a master, its replica and the Sentinel that watches them.
