@@ -103,7 +103,7 @@ func (l *ledger) check(ctx context.Context) {
 		return
 	}
 	if err != nil {
-		l.link.trip(err, l.censusKey)
+		_ = l.link.trip(err, l.censusKey) // Health reports it.
 		return
 	}
 	copy(l.counts[1:], l.counts[:])

@@ -91,10 +91,7 @@ func (s *Spool) queueKeys(ctx context.Context) ([]string, error) {
 
 func (s *Spool) scan(ctx context.Context, node redis.Cmdable) ([]string, error) {
 	pattern := globChar.ReplaceAllString(s.options.prefix, `\$0`) + "queue:*"
-	var keys []string
 	found := node.ScanType(ctx, 0, pattern, 1000, "stream").Iterator()
-	for found.Next(ctx) {
-		keys = append(keys, found.Val())
-	}
+	keys := slices.Collect(found.Vals(ctx))
 	return keys, found.Err()
 }
