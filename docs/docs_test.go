@@ -91,8 +91,9 @@ func TestGoSnippetsCompile(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	link := regexp.MustCompile(`\]\(([^):#]+)[)#]`)
+	code := regexp.MustCompile("(?s)```.*?```")
 	for name, text := range pages(t) {
-		for _, match := range link.FindAllStringSubmatch(text, -1) {
+		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(name), match[1])); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}

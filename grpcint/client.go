@@ -30,7 +30,8 @@ func UnaryClientInterceptor(engine *policy.Engine) grpc.UnaryClientInterceptor {
 		if r.Err != nil {
 			err = replyError(&r)
 		}
-		u.deliver(&r, err)
+		u.deliver(r.Answer, err)
+		finish(opts, err)
 		return err
 	}
 }
@@ -106,27 +107,30 @@ func (unaryCarrier) Fail(_ unary, fault classify.Status) unaryReply {
 func (unaryCarrier) Discard(*received) {}
 
 // deliver writes the call's one answer through the caller's pointers.
-func (u *unary) deliver(r *unaryReply, err error) {
-	got := r.Answer
-	if got != nil && got.reply != nil && err == nil {
+func (u *unary) deliver(got *received, err error) {
+	if got == nil {
+		return
+	}
+	if got.reply != nil && err == nil {
 		assign(u.reply, got.reply)
 	}
 	for _, opt := range u.opts {
 		switch opt := opt.(type) {
-		case grpc.OnFinishCallOption:
-			defer opt.OnFinish(err)
 		case grpc.HeaderCallOption:
-			if got != nil {
-				*opt.HeaderAddr = got.header
-			}
+			*opt.HeaderAddr = got.header
 		case grpc.TrailerCallOption:
-			if got != nil {
-				*opt.TrailerAddr = got.trailer
-			}
+			*opt.TrailerAddr = got.trailer
 		case grpc.PeerCallOption:
-			if got != nil {
-				*opt.PeerAddr = got.peer
-			}
+			*opt.PeerAddr = got.peer
+		}
+	}
+}
+
+// finish runs the caller's OnFinish options, where gRPC has not been given them.
+func finish(opts []grpc.CallOption, err error) {
+	for _, opt := range opts {
+		if opt, ok := opt.(grpc.OnFinishCallOption); ok {
+			opt.OnFinish(err)
 		}
 	}
 }

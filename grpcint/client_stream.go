@@ -30,10 +30,8 @@ func StreamClientInterceptor(engine *policy.Engine) grpc.StreamClientInterceptor
 		reply := policy.Send(ctx, engine, call, s, streamCarrier{})
 		if reply.Err != nil {
 			err := replyError(&reply)
-			for _, opt := range opts {
-				if opt, ok := opt.(grpc.OnFinishCallOption); ok && !s.opened {
-					opt.OnFinish(err)
-				}
+			if !s.opened {
+				finish(opts, err)
 			}
 			return nil, err
 		}

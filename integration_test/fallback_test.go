@@ -55,6 +55,38 @@ func TestTheLastGoodAnswerCoversFailuresButNotClientErrors(t *testing.T) {
 	})
 }
 
+func TestReadsSeenBeforeSurviveADependencyKilledUnderLoad(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		const keys, callers, calls = 50, 8, 500
+		e := outbound(t, "reads: true, fallback: {stale: 1h}")
+		var load sync.WaitGroup
+		var unanswered, stale atomic.Int64
+		ctx := t.Context()
+		l := connect(t, k, e, nil, func(s served) answer { return answer{status: 200, body: s.header("X-Key")} })
+		for key := range keys {
+			l.call(ctx, "X-Key", fmt.Sprint(key))
+		}
+		for range callers {
+			load.Go(func() {
+				for i := range calls {
+					key := fmt.Sprint(i % keys)
+					if a := l.call(ctx, "X-Key", key); a.body != key {
+						unanswered.Add(1)
+					} else if a.fallback != "" {
+						stale.Add(1)
+					}
+				}
+			})
+		}
+		eventually(t, "there is load", func() bool { return l.count() > 2*keys })
+		l.kill()
+		load.Wait()
+		if unanswered.Load() > callers*calls/1000 || stale.Load() == 0 {
+			t.Errorf("of %d reads, %d had no answer and %d a stale one", callers*calls, unanswered.Load(), stale.Load())
+		}
+	})
+}
+
 func TestNoAnswerCrossesBetweenUsers(t *testing.T) {
 	names := []string{"X-Api-Key", "X-Tenant", "X-A", "X-Ab", "Accept-Language"}
 	each(t, oneShot, func(t *testing.T, k kind) {

@@ -168,6 +168,8 @@ func hang(s served) answer {
 type link struct {
 	call func(ctx context.Context, headers ...string) answer
 	hits atomic.Int64
+	// kill closes the server and its connections at once.
+	kill func()
 }
 
 func (l *link) count() int { return int(l.hits.Load()) }
@@ -179,9 +181,9 @@ func connect(t *testing.T, k kind, client, server *policy.Engine, handle func(se
 		return handle(served{ctx, int(l.hits.Add(1)), header})
 	}
 	if k == http1 || k == http2 {
-		l.call = httpLink(t, k, client, server, counted)
+		l.call, l.kill = httpLink(t, k, client, server, counted)
 	} else {
-		l.call = grpcLink(t, k, client, server, counted)
+		l.call, l.kill = grpcLink(t, k, client, server, counted)
 	}
 	return l
 }
@@ -189,6 +191,11 @@ func connect(t *testing.T, k kind, client, server *policy.Engine, handle func(se
 type handler = func(context.Context, func(string) string) answer
 
 func httpServer(t *testing.T, k kind, client, server *policy.Engine, h http.Handler) (*http.Client, string) {
+	c, s := startHTTP(t, k, client, server, h)
+	return c, s.URL
+}
+
+func startHTTP(t *testing.T, k kind, client, server *policy.Engine, h http.Handler) (*http.Client, *httptest.Server) {
 	if server != nil {
 		h = httpmw.Middleware(server)(h)
 	}
@@ -207,11 +214,11 @@ func httpServer(t *testing.T, k kind, client, server *policy.Engine, h http.Hand
 	if client != nil {
 		c.Transport = httpmw.Transport(client, c.Transport)
 	}
-	return &c, s.URL
+	return &c, s
 }
 
-func httpLink(t *testing.T, k kind, client, server *policy.Engine, handle handler) func(context.Context, ...string) answer {
-	c, url := httpServer(t, k, client, server, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func httpLink(t *testing.T, k kind, client, server *policy.Engine, handle handler) (call func(context.Context, ...string) answer, kill func()) {
+	c, s := startHTTP(t, k, client, server, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		a := handle(r.Context(), r.Header.Get)
 		if a.err != nil {
 			httpmw.Error(w, a.err)
@@ -221,8 +228,8 @@ func httpLink(t *testing.T, k kind, client, server *policy.Engine, handle handle
 		_, _ = io.WriteString(w, a.body)
 	}))
 	return func(ctx context.Context, headers ...string) answer {
-		return fetch(c, request(ctx, http.MethodGet, url, nil, headers...))
-	}
+		return fetch(c, request(ctx, http.MethodGet, s.URL, nil, headers...))
+	}, func() { s.Config.Close() }
 }
 
 func request(ctx context.Context, method, url string, body io.Reader, headers ...string) *http.Request {
@@ -254,6 +261,7 @@ func fetch(c *http.Client, req *http.Request) answer {
 // service has a function for each kind of gRPC call.
 type service struct {
 	pb.UnimplementedTestServiceServer
+	server *grpc.Server
 	unary  func(context.Context, *pb.SimpleRequest) (*pb.SimpleResponse, error)
 	output func(pb.TestService_StreamingOutputCallServer) error
 	input  func(pb.TestService_StreamingInputCallServer) error
@@ -308,7 +316,10 @@ func dial(t *testing.T, e *policy.Engine, addr string, opts ...grpc.DialOption) 
 }
 
 func (s *service) connect(t *testing.T, client, server *policy.Engine, opts ...grpc.DialOption) pb.TestServiceClient {
-	addr := grpcServer(t, server, func(g *grpc.Server) { pb.RegisterTestServiceServer(g, s) })
+	addr := grpcServer(t, server, func(g *grpc.Server) {
+		s.server = g
+		pb.RegisterTestServiceServer(g, s)
+	})
 	return pb.NewTestServiceClient(dial(t, client, addr, opts...))
 }
 
@@ -316,7 +327,7 @@ func payload(text string) *pb.StreamingOutputCallResponse {
 	return &pb.StreamingOutputCallResponse{Payload: &pb.Payload{Body: []byte(text)}}
 }
 
-func grpcLink(t *testing.T, k kind, client, server *policy.Engine, handle handler) func(context.Context, ...string) answer {
+func grpcLink(t *testing.T, k kind, client, server *policy.Engine, handle handler) (call func(context.Context, ...string) answer, kill func()) {
 	run := func(ctx context.Context, send func(string) error) error {
 		a := handle(ctx, func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") })
 		if a.err != nil {
@@ -327,7 +338,7 @@ func grpcLink(t *testing.T, k kind, client, server *policy.Engine, handle handle
 		}
 		return send(a.body)
 	}
-	c := (&service{
+	s := &service{
 		unary: func(ctx context.Context, _ *pb.SimpleRequest) (*pb.SimpleResponse, error) {
 			reply := new(pb.SimpleResponse)
 			return reply, run(ctx, func(body string) error { reply.Username = body; return nil })
@@ -341,7 +352,8 @@ func grpcLink(t *testing.T, k kind, client, server *policy.Engine, handle handle
 		duplex: func(s pb.TestService_FullDuplexCallServer) error {
 			return run(s.Context(), func(body string) error { return s.Send(payload(body)) })
 		},
-	}).connect(t, client, server)
+	}
+	c := s.connect(t, client, server)
 
 	return func(ctx context.Context, headers ...string) answer {
 		var header, trailer metadata.MD
@@ -362,7 +374,7 @@ func grpcLink(t *testing.T, k kind, client, server *policy.Engine, handle handle
 			}
 		}
 		return a
-	}
+	}, s.server.Stop
 }
 
 func invoke(ctx context.Context, k kind, c pb.TestServiceClient, opts ...grpc.CallOption) (string, error) {

@@ -65,7 +65,7 @@ func TestTheOpenTimeDoublesAndIsForgiven(t *testing.T) {
 			time.Sleep(open - 1)
 			rejection, _ := errors.AsType[*policy.Rejection](r.call(0, nil))
 			want(r, "just before", *rejection, policy.Rejection{Reason: policy.BreakerOpen, Rule: "default", RetryAfter: 1})
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			want(r, "the probe", r.call(0, errBroken), errBroken)
 		}
 		for range 300 {

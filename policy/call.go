@@ -2,11 +2,13 @@ package policy
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"net/textproto"
 	"time"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/match"
 )
 
 // The headers that services running Spillway exchange. gRPC metadata has the
@@ -73,4 +75,19 @@ func (c *Call) header(ctx context.Context, name string) string {
 		return values[0]
 	}
 	return ""
+}
+
+// request is one call on its way through the engine.
+type request struct {
+	*plan
+	engine  *Engine
+	ctx     context.Context
+	call    Call
+	pattern *match.Pattern
+	began   instant
+}
+
+func (r *request) cancelled() bool {
+	err := r.ctx.Err()
+	return err != nil && errors.Is(err, context.Canceled)
 }

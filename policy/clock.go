@@ -21,7 +21,7 @@ type instant struct {
 	time.Duration
 }
 
-func (c *clock) init() {
+func (c *clock) startClock() {
 	c.origin = time.Now()
 	c.recent.Store(&instant{wall: c.origin})
 }

@@ -22,7 +22,7 @@ func (t *receipt) quota(now instant) Quota {
 	a := t.allowance
 	return Quota{
 		Limit: t.limit.name, Key: t.text,
-		Algorithm: a.algorithm, Rate: a.rate, Burst: a.spec.Burst, Cost: t.cost, Now: now.wall,
+		Algorithm: a.algorithm, Rate: a.rate, Burst: max(a.spec.Burst, t.cost), Cost: t.cost, Now: now.wall,
 	}
 }
 
@@ -30,7 +30,7 @@ func (t *receipt) quota(now instant) Quota {
 // rate, it returns the local limit to ask in its place.
 func (r *request) takeShared(t *receipt, now instant) (limit.Verdict, *limit.Spec) {
 	e := r.engine
-	if t.cost > t.allowance.spec.Burst {
+	if t.cost > t.allowance.spec.MaxCost() {
 		return limit.Verdict{}, nil
 	}
 	grant, err := e.store.Take(r.ctx, t.quota(now))
@@ -68,7 +68,7 @@ func (a *allowance) shareAmong(instances int) *limit.Spec {
 	// The bucket starts full, on top of what the store has granted, so that of a
 	// busy limit is kept small.
 	burst := min(float64(a.spec.Burst)/float64(instances), max(perSecond/10, 10))
-	s := &share{instances, limit.Spec{PerSecond: perSecond, Burst: int(math.Ceil(burst)), Overdraft: a.spec.Burst}}
+	s := &share{instances, limit.Spec{PerSecond: perSecond, Burst: int(math.Ceil(burst)), Overdraft: a.spec.MaxCost()}}
 	a.share.Store(s)
 	return &s.spec
 }

@@ -73,7 +73,7 @@ func newEngine(opts []Option) *Engine {
 		shedder: shed.New(),
 		checks:  map[Protocol]func(Config) error{},
 	}
-	e.clock.init()
+	e.startClock()
 	for _, opt := range opts {
 		opt(&e.options)
 	}

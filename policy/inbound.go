@@ -45,7 +45,7 @@ func (e *Engine) Admit(ctx context.Context, call Call) (*Admission, Refusal) {
 		return nil, Refusal{Rejection: rejection}
 	}
 	r.reportRejected(rejection)
-	if f := r.rule.Fallback; f != nil && f.Static != nil && !(call.Protocol == GRPC && call.Stream) {
+	if f := r.rule.Fallback; f != nil && f.Static != nil && !call.Stream {
 		r.reportFallback(FallbackStatic, 0, rejection)
 		return nil, Refusal{rejection, f.Static}
 	}

@@ -1,32 +1,14 @@
 package policy
 
 import (
-	"context"
 	"encoding/binary"
-	"errors"
 	"net/netip"
 
 	"github.com/spillway/spillway/internal/clientaddr"
-	"github.com/spillway/spillway/internal/match"
 )
 
 // callKey is a Key split at its colon.
 type callKey struct{ kind, name string }
-
-// request is one call on its way through the engine.
-type request struct {
-	*plan
-	engine  *Engine
-	ctx     context.Context
-	call    Call
-	pattern *match.Pattern
-	began   instant
-}
-
-func (r *request) cancelled() bool {
-	err := r.ctx.Err()
-	return err != nil && errors.Is(err, context.Canceled)
-}
 
 // client is the socket's peer, or whom a trusted proxy says that it serves.
 func (r *request) client() netip.Addr {

@@ -67,9 +67,10 @@ func (e *Engine) compileLimits(limits []Limit, owner string, scale float64, shad
 	for i, l := range limits {
 		allow := func(tier string, rate Rate, burst int) *allowance {
 			rate.Count *= scale
-			overdraft := 0
+			// An override that shrinks the burst must not shut out a call that fitted.
+			overdraft := burst
 			if l.Algorithm == LeakyBucket {
-				overdraft = int(math.Ceil(rate.Count))
+				overdraft = max(burst, int(math.Ceil(rate.Count/scale)))
 			} else {
 				burst = max(int(math.Round(float64(burst)*scale)), 1)
 			}

@@ -128,3 +128,14 @@ func TestRulesThatNameAPoolShareIt(t *testing.T) {
 		want(r, "later", refusalOf(r.engine, "other", func() error { return nil }), "")
 	})
 }
+
+func TestAnOverrideThatShrinksALimitStillAdmitsItsDearestCall(t *testing.T) {
+	for _, algorithm := range algorithms {
+		bubble(t, "", func(r rig) {
+			r.apply(parsedPolicy(r.T, `
+outbound: {defaults: {cost: 10, limits: [{rate: 10/s, algorithm: `+algorithm+`}]}}
+overrides: [{name: calm, until: 2000-01-02T00:00:00Z, scale_limits: 50%}]`))
+			want(r, algorithm, r.call(0, nil), nil)
+		})
+	}
+}

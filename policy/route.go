@@ -12,12 +12,9 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/breaker"
-	"github.com/spillway/spillway/internal/bulkhead"
 	"github.com/spillway/spillway/internal/latency"
 	"github.com/spillway/spillway/internal/match"
-	"github.com/spillway/spillway/internal/retry"
 	"github.com/spillway/spillway/internal/shed"
-	"github.com/spillway/spillway/internal/throttle"
 )
 
 const (
@@ -54,27 +51,6 @@ type routeKey struct {
 // overflow is the target of a key for a full table. No real one can hold it.
 const overflow = "\x00"
 
-// plan joins a route to the settings of one policy, and to the state that it
-// shares with other routes. Holding a plan keeps that state alive.
-type plan struct {
-	*route
-	policy   *compiled
-	rule     *rule
-	info     *Route
-	exempt   bool
-	limits   []boundLimit
-	bulkhead *bulkhead.Bulkhead
-	target   *target
-	// breaks is set if the route's breaker is consulted.
-	breaks bool
-}
-
-// target is the state of one dependency, across its methods.
-type target struct {
-	budget   retry.Budget
-	throttle throttle.Throttle
-}
-
 var routeKinds = [...]struct {
 	direction Direction
 	protocol  Protocol
@@ -83,6 +59,23 @@ var routeKinds = [...]struct {
 type routeTable struct {
 	*xsync.Map[routeKey, *route]
 	nextSweep atomic.Int64
+	// shortcuts save hashing a key. Each is held by the first route to want it,
+	// so that calls only read them.
+	shortcuts [256]atomic.Pointer[plan]
+}
+
+func (k *routeKey) slot() (slot uint8) {
+	for _, part := range [...]string{k.target, k.method, k.pattern} {
+		if n := len(part); n > 0 {
+			slot = slot*31 + uint8(n) + part[n/2]*7 + part[n-1]*13
+		}
+	}
+	return slot
+}
+
+func (t *routeTable) drop(r *route) {
+	t.Delete(r.key)
+	t.shortcuts[r.key.slot()].Store(nil)
 }
 
 func (t *routeTable) init() { t.Map = xsync.NewMap[routeKey, *route]() }
@@ -112,12 +105,21 @@ func (e *Engine) planFor(direction Direction, call *Call) (p *plan, pattern *mat
 		kind = len(routeKinds) - 1
 	}
 
-	r, ok := e.routes[kind].Load(key)
+	table := &e.routes[kind]
+	shortcut := &table.shortcuts[key.slot()]
+	first := shortcut.Load()
+	if first != nil && first.policy == c && first.key == key {
+		return first, pattern
+	}
+	r, ok := table.Load(key)
 	if !ok {
 		r = e.addRoute(c, kind, key, call.Message)
 	}
 	if p = r.plan.Load(); p.policy != c {
 		p = e.bind(c, kind, r)
+	}
+	if first == nil || first.policy != c {
+		shortcut.Store(p)
 	}
 	return p, pattern
 }
@@ -159,88 +161,14 @@ func (e *Engine) addRoute(c *compiled, kind int, key routeKey, message Message) 
 	return r
 }
 
-// ruleFor reports false if the key stands for a rule that this policy lacks.
-func (c *compiled) ruleFor(kind int, key routeKey) (*rule, bool) {
-	s := c.section(routeKinds[kind].direction)
-	var pattern *match.Pattern
-	switch protocol := routeKinds[kind].protocol; {
-	case key.target == overflow:
-		if i := slices.IndexFunc(s.rules, func(r rule) bool { return r.Name == key.pattern }); i >= 0 {
-			return &s.rules[i], true
-		}
-		return &s.fallback, key.pattern == s.fallback.Name
-	case protocol == GRPC:
-		pattern = s.table.GRPC(key.method)
-	case protocol == Func:
-		pattern = s.table.Func(key.method)
-	case key.pattern != "" && key.target != " ":
-		if r := s.byPattern[key.pattern]; r != nil {
-			return r, true
-		}
-		return &s.fallback, false
-	}
-	if pattern != nil {
-		return &s.rules[pattern.Rule], true
-	}
-	return &s.fallback, true
-}
-
-// bind gives a route its plan under c.
-func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
-	direction, protocol := routeKinds[kind].direction, routeKinds[kind].protocol
-	rule, _ := c.ruleFor(kind, r.key)
-	info := &Route{
-		Service: c.Service, Direction: direction, Protocol: protocol, Rule: rule.Name,
-		Target: printable(strings.TrimSpace(r.key.target)), Method: printable(r.key.method),
-	}
-	if r.key.target == overflow {
-		info.Target, info.Method = other, other
-	} else if i := strings.IndexByte(r.key.pattern, '/'); i >= 0 {
-		info.Pattern = r.key.pattern[i:]
-	}
-	old := r.plan.Load()
-	if old != nil && *old.info == *info {
-		info = old.info
-	}
-
-	p := &plan{
-		route: r, policy: c, rule: rule, info: info,
-		exempt: rule.Exempt == On || protocol == GRPC && match.Exempt(r.key.method),
-		// Hosts that share a route must not share a breaker.
-		breaks: rule.Breaker != nil && rule.Breaker.Force != ForceClosed && r.key.target != overflow,
-		limits: e.bindLimits(info, rule.limits, c.section(direction).limits),
-	}
-	if b := rule.Bulkhead; b != nil {
-		name := join(string(direction), "rule", rule.Name, info.Target)
-		if b.Pool != "" {
-			// Calls that are only watched must not take an enforced pool's room.
-			name = join(string(direction), "pool", b.Pool, strconv.FormatBool(rule.shadow))
-		}
-		p.bulkhead = e.bulkheads.Get(name)
-	}
-	if direction == Outbound {
-		name := info.Target
-		if protocol == Func {
-			name, _, _ = strings.Cut(info.Method, ".")
-		}
-		p.target = e.targets.Get(join(string(protocol), name))
-	}
-	r.plan.CompareAndSwap(old, p)
-	return p
-}
-
-func join(parts ...string) string { return strings.Join(parts, "\x00") }
-
-// printable keeps a name from the wire from breaking a telemetry exporter.
-func printable(name string) string { return strings.ToValidUTF8(name, "?") }
-
 func (e *Engine) rebind(c *compiled, kind int) {
 	table := &e.routes[kind]
 	for key, r := range table.All() {
 		if _, ok := c.ruleFor(kind, key); ok {
 			e.bind(c, kind, r)
+			table.shortcuts[key.slot()].Store(nil)
 		} else {
-			table.Delete(key)
+			table.drop(r)
 		}
 	}
 }
@@ -251,17 +179,12 @@ func (t *routeTable) sweep(now time.Duration) {
 	if next := t.nextSweep.Load(); int64(now) < next || !t.nextSweep.CompareAndSwap(next, int64(now+sweepEvery)) {
 		return
 	}
-	for key, r := range t.All() {
+	for _, r := range t.All() {
 		calls := r.counts.total()
 		spent := func(l boundLimit) bool { return l.perMethod && !l.state.Idle(now) }
 		if r.swept.Swap(calls) == calls && r.counts.inFlight.Load() == 0 && r.breaker.Forgettable(now) &&
 			!slices.ContainsFunc(r.plan.Load().limits, spent) {
-			t.Delete(key)
+			t.drop(r)
 		}
 	}
-}
-
-// reads reports whether the route's calls have no side effects.
-func (p *plan) reads() bool {
-	return p.rule.Reads == On || p.rule.Reads == 0 && p.safety == classify.Reads
 }

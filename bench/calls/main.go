@@ -47,12 +47,11 @@ func main() {
 	filter := flag.String("run", "", "run only the rows that match this regular expression")
 	turns := flag.Int("turns", 7, "turns for each contender")
 	turn := flag.Duration("turn", 60*time.Millisecond, "length of a turn")
-	cores := flag.Int("cores", 1, "goroutines and cores; more than 1 measures contention")
+	cores := flag.Int("cores", 0, "goroutines and cores; 0 runs on one, then contended on all")
 	profile := flag.String("cpuprofile", "", "write a CPU profile of our contenders alone to this file")
 	flag.Parse()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	log.SetOutput(os.Stderr)
-	runtime.GOMAXPROCS(*cores)
 	wanted, err := regexp.Compile(*filter)
 	check(err)
 	if *profile != "" {
@@ -62,28 +61,37 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 
-	fmt.Printf("%s, %d core(s); ns and allocations per call, and ours as a share of each peer's time\n\n", runtime.Version(), *cores)
-	for _, r := range slices.Concat(funcRows(), grpcRows(), httpRows(), scaleRows(), loopbackRows()) {
-		if !wanted.MatchString(r.name) {
-			continue
-		}
-		if *profile != "" {
-			r.contenders = r.contenders[:1]
-		}
-		costs := measure(r, *turns, *turn, *cores)
-		var cells []string
-		for i, c := range costs {
-			cell := fmt.Sprintf("%s %.0f / %.0f", r.contenders[i].name, c.ns, c.allocs)
-			if i > 0 {
-				cell += fmt.Sprintf(" (%.2f)", costs[0].ns/c.ns)
+	counts := []int{*cores}
+	if *cores == 0 {
+		counts = slices.Compact([]int{1, runtime.NumCPU()})
+	}
+	rows := slices.DeleteFunc(slices.Concat(funcRows(), grpcRows(), httpRows(), scaleRows(), loopbackRows()),
+		func(r row) bool { return !wanted.MatchString(r.name) })
+	for _, cores := range counts {
+		runtime.GOMAXPROCS(cores)
+		fmt.Printf("\n%s, %d core(s): ns / allocations per call (the first one's time as a share of this one's)\n", runtime.Version(), cores)
+		for _, r := range rows {
+			if *profile != "" {
+				r.contenders = r.contenders[:1]
 			}
-			cells = append(cells, fmt.Sprintf("%-30s", cell))
+			r.print(measure(r, *turns, *turn, cores))
 		}
-		fmt.Printf("%-40s %s\n", r.name, strings.TrimSpace(strings.Join(cells, " ")))
 	}
 	if wanted.MatchString("memory") {
 		reportMemory()
 	}
+}
+
+func (r row) print(costs []cost) {
+	var cells []string
+	for i, c := range costs {
+		cell := fmt.Sprintf("%s %.0f / %.0f", r.contenders[i].name, c.ns, c.allocs)
+		if i > 0 {
+			cell += fmt.Sprintf(" (%.2f)", costs[0].ns/c.ns)
+		}
+		cells = append(cells, fmt.Sprintf("%-30s", cell))
+	}
+	fmt.Printf("%-40s %s\n", r.name, strings.TrimSpace(strings.Join(cells, " ")))
 }
 
 func measure(r row, turns int, length time.Duration, cores int) []cost {

@@ -36,6 +36,9 @@ type Spec struct {
 	Phase time.Duration
 }
 
+// MaxCost is the dearest call that the limit can ever admit.
+func (s *Spec) MaxCost() int { return max(s.Burst, s.Overdraft) }
+
 // Claim is one call's demand on a limit.
 type Claim struct {
 	Spec *Spec
@@ -104,7 +107,7 @@ func (m *meter) take(c Claim, grain time.Duration) Verdict {
 		m.last = c.Now
 		return Verdict{Wait: m.nextAt - c.Now - c.Patience}
 	}
-	if c.Cost > max(c.Spec.Burst, c.Spec.Overdraft) {
+	if c.Cost > c.Spec.MaxCost() {
 		return Verdict{}
 	}
 	if c.Now >= m.idleAt {
