@@ -101,7 +101,7 @@ func (c *queueStatusCommand) Run(ctx context.Context, con *console) error {
 type queueArgs struct {
 	redisFlags
 	jsonFlag
-	Service string `arg:"" help:"The policy's service, or '' if it names none."`
+	Service string `arg:"" help:"The policy's service, or an empty argument if it names none."`
 	Queue   string `arg:"" help:"The queue's name, which defaults to its rule's."`
 }
 
