@@ -77,9 +77,6 @@ outbound:
 				t.Run(name, func(t *testing.T) { run(t.Context(), pb.NewTestServiceClient(conn)) })
 			}
 			t.Run("unimplemented_method", func(t *testing.T) {
-				if name == "everything on" {
-					t.Skip("a hedged call with a nil reply panics in grpcint")
-				}
 				interop.DoUnimplementedMethod(t.Context(), conn)
 			})
 			interop.DoUnimplementedService(t.Context(), pb.NewUnimplementedServiceClient(conn))

@@ -95,6 +95,12 @@ func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) u
 
 	err := u.invoker(tell(ctx, &attempt), u.method, u.req, reply, u.cc, opts...)
 	r := unaryReply{Answer: got, Err: err, Result: result(err, got.trailer)}
+	if req, ok := u.req.(proto.Message); ok && r.Result.Status == classify.Internal {
+		// A request that cannot be encoded, as with a user's invalid UTF-8, never left.
+		if _, err := proto.Marshal(req); err != nil {
+			r.Result.Class = classify.Ignored
+		}
+	}
 	// gRPC names the peer as soon as it has a stream to it.
 	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer.Addr == nil
 	return r

@@ -66,6 +66,9 @@ func (unaryCarrier) Keep(u unary, answer *received, keep func(policy.Kept)) {
 	copied := &stored{u.cc, encoded, header.Copy()}
 	copied.header.Delete("set-cookie")
 	kept := policy.Kept{Copy: copied, Size: cap(encoded)}
+	if age := header["age"]; len(age) > 0 {
+		kept.Age, _ = classify.Count(age[0], time.Second)
+	}
 	for name, values := range copied.header {
 		for _, value := range values {
 			kept.Size += len(name) + len(value) + 48

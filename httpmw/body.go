@@ -19,6 +19,10 @@ type body struct {
 	lease   lease
 	cleanup runtime.Cleanup
 	closing atomic.Bool
+	// The caller gets a copy of the response, because HTTP/2 holds on to the
+	// original, and would keep a dropped body from being collected.
+	original *http.Response
+	response http.Response
 }
 
 // upgraded is the body of a 101, which is written to as well.
@@ -35,20 +39,22 @@ func (u upgraded) CloseWrite() error {
 	return http.ErrNotSupported
 }
 
-func hold(inner io.ReadCloser, l lease) io.ReadCloser {
-	b := &body{ReadCloser: inner, lease: l}
+func hold(resp *http.Response, l lease) *http.Response {
+	b := &body{ReadCloser: resp.Body, lease: l, original: resp, response: *resp}
 	// A body that is dropped unclosed must not keep its permits for ever.
 	b.cleanup = runtime.AddCleanup(b, lease.Abandon, l)
-	if w, ok := inner.(io.Writer); ok {
-		return upgraded{b, w}
+	b.response.Body = b
+	if w, ok := resp.Body.(io.Writer); ok {
+		b.response.Body = upgraded{b, w}
 	}
-	return b
+	return &b.response
 }
 
 func (b *body) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err != nil && !b.closing.Load() {
 		if errors.Is(err, io.EOF) {
+			b.response.Trailer = b.original.Trailer
 			b.end(nil)
 		} else {
 			b.end(err)

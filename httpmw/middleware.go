@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
@@ -42,6 +43,12 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call := policy.Call{Pattern: h.pattern}
 	describe(&call, r, r.Host)
 	call.Timeout, call.HasTimeout = timeout(r.Header)
+	if call.Timeout >= time.Millisecond {
+		if whole := first(r.Header, headerBodyTimeout); whole != "" {
+			call.Begin = call.Timeout
+			call.Timeout, call.HasTimeout = classify.Count(whole, time.Millisecond)
+		}
+	}
 
 	switch admission, refusal := h.engine.Admit(r.Context(), call); {
 	case admission != nil:

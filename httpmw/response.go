@@ -41,7 +41,7 @@ func (r *response) WriteHeader(status int) {
 		r.writer.WriteHeader(status)
 		return
 	}
-	r.status = status
+	r.begin(status)
 	if status >= http.StatusBadRequest {
 		header := r.writer.Header()
 		if reason := header[headerRejectReason]; len(reason) > 0 && !ownReason(reason) {
@@ -56,10 +56,15 @@ func (r *response) WriteHeader(status int) {
 	r.writer.WriteHeader(status)
 }
 
+func (r *response) begin(status int) {
+	r.status = status
+	r.admission.Answering()
+}
+
 // body notes the 200 that a first write implies, and returns where to write.
 func (r *response) body() io.Writer {
 	if r.status == 0 {
-		r.status = http.StatusOK
+		r.begin(http.StatusOK)
 	}
 	if r.replaced {
 		return io.Discard
@@ -97,7 +102,7 @@ func (r *response) Push(target string, opts *http.PushOptions) error {
 func (h hijackable) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffer, err := http.NewResponseController(h.writer).Hijack()
 	if err == nil {
-		h.status = http.StatusSwitchingProtocols
+		h.begin(http.StatusSwitchingProtocols)
 		h.admission.Streaming()
 	}
 	return conn, buffer, err

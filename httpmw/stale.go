@@ -113,7 +113,6 @@ func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool
 		}
 	}
 	kept.Age, _ = classify.Count(first(resp.Header, "Age"), time.Second)
-	kept.Age = min(kept.Age, longest)
 	if control.revalidate {
 		kept.MaxAge = -1
 	} else if control.hasStaleIfError {

@@ -51,7 +51,7 @@ type idempotentKey struct{}
 // Idempotent returns a copy of req that may be sent twice, whatever its method.
 func Idempotent(req *http.Request) *http.Request {
 	// The URL ties the promise to this request, should its context be reused.
-	return req.WithContext(context.WithValue(req.Context(), idempotentKey{}, req.URL))
+	return req.WithContext(context.WithValue(req.Context(), idempotentKey{}, *req.URL))
 }
 
 type transport struct {
@@ -76,7 +76,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	describe(&call, req, req.URL.Host)
 	if classify.Request(req.Method, nil) == classify.Unsafe {
 		call.Idempotent = classify.Request(req.Method, req.Header) != classify.Unsafe ||
-			req.Context().Value(idempotentKey{}) == req.URL
+			req.Context().Value(idempotentKey{}) == *req.URL
 	}
 	if req.Body != nil && req.Body != http.NoBody {
 		out.bodyTaken, call.Once = new(atomic.Bool), req.GetBody == nil
@@ -89,7 +89,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, reply.Err
 	}
 	if reply.Lease != nil {
-		reply.Answer.Body = hold(reply.Answer.Body, reply.Lease)
+		return hold(reply.Answer, reply.Lease), nil
 	}
 	return reply.Answer, nil
 }
@@ -129,8 +129,8 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 
 	resp, err := t.base.RoundTrip(req)
 	if err != nil {
-		if body, ok := req.Body.(*upload); ok && body.broken.Load() {
-			// The caller's own reader failed, as when a proxy's client goes away.
+		if body, ok := req.Body.(*upload); ok && body.broken.Load() || unsendable(req.Header) {
+			// It is the caller's own doing, which a caller's client can bring about.
 			return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
 		}
 		return reply{Err: err, Result: classify.Error(err)}
@@ -139,6 +139,16 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 		resp.Body = http.NoBody
 	}
 	return reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
+}
+
+// unsendable reports whether a header holds a byte that net/http refuses to send.
+func unsendable(header http.Header) bool {
+	for _, values := range header {
+		if strings.ContainsFunc(strings.Join(values, ""), func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }) {
+			return true
+		}
+	}
+	return false
 }
 
 // tell returns the request's headers with what the peer is to know of an attempt.
@@ -150,6 +160,14 @@ func tell(req *http.Request, attempt *policy.Attempt) http.Header {
 	maps.Copy(header, req.Header)
 	if attempt.Timeout > 0 {
 		header[headerTimeout] = []string{strconv.FormatInt(max(attempt.Timeout.Milliseconds(), 1), 10)}
+		delete(header, headerBodyTimeout) // A proxy may have copied its caller's.
+	}
+	if attempt.Lifts {
+		whole := "none"
+		if attempt.Whole > 0 {
+			whole = strconv.FormatInt(attempt.Whole.Milliseconds(), 10)
+		}
+		header[headerBodyTimeout] = []string{whole}
 	}
 	if attempt.Retry > 0 {
 		header.Set(policy.HeaderRetryAttempt, strconv.Itoa(attempt.Retry))

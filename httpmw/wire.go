@@ -15,7 +15,10 @@ import (
 )
 
 const (
-	headerTimeout      = "X-Request-Timeout-Ms"
+	headerTimeout = "X-Request-Timeout-Ms"
+	// headerBodyTimeout says that headerTimeout lifts once the response begins,
+	// and holds the milliseconds for all of it, or "none".
+	headerBodyTimeout  = "X-Body-Timeout-Ms"
 	headerShouldRetry  = "X-Should-Retry"
 	headerRejectReason = "X-Reject-Reason"
 	headerRetryAfter   = "Retry-After"

@@ -4,9 +4,12 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	pb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
@@ -145,4 +148,31 @@ func TestAPeersRejectionsDoNotOpenABreaker(t *testing.T) {
 		equal(t, "state", state(t, e), policy.StateClosed)
 		equal(t, "retries", onlyRoute(t, e).Retries, 0)
 	})
+}
+
+func TestStreamsThatServeUntilTheirDeadlineAreHealthy(t *testing.T) {
+	e := outbound(t, touchy)
+	c := (&service{output: func(s pb.TestService_StreamingOutputCallServer) error {
+		_ = s.Send(payload("tick"))
+		<-s.Context().Done()
+		return s.Context().Err()
+	}}).connect(t, e, nil)
+	var watches sync.WaitGroup
+	for range 5 {
+		watches.Go(func() { _, _ = invoke(within(t, time.Second), serverStream, c) })
+	}
+	watches.Wait()
+	equal(t, "state", state(t, e), policy.StateClosed)
+}
+
+func TestRequestsThatCannotBeSentOpenNoBreaker(t *testing.T) {
+	e := outbound(t, touchy)
+	l := connect(t, http1, e, nil, always(200))
+	c := (&service{}).connect(t, e, nil)
+	for range 5 {
+		equal(t, "HTTP fails", l.call(t.Context(), "X-Name", "a\nb").err != nil, true)
+		_, err := c.UnaryCall(t.Context(), &pb.SimpleRequest{ResponseStatus: &pb.EchoStatus{Message: "\xff"}})
+		equal(t, "gRPC fails", err != nil, true)
+	}
+	equal(t, "trips", len(e.Status().Trips), 0)
 }

@@ -122,10 +122,11 @@ func TestAnAttemptThatTimesOutIsRetried(t *testing.T) {
 func TestABodyOutlivesItsAttemptTimeout(t *testing.T) {
 	each(t, httpKinds, func(t *testing.T, k kind) {
 		e := outbound(t, "attempt_timeout: 300ms, retry: {attempts: 9}")
-		c, url := httpServer(t, k, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		c, url := httpServer(t, k, e, engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			w.(http.Flusher).Flush()
-			time.Sleep(400 * time.Millisecond)
-			_, _ = io.CopyN(w, zeros{}, 1<<20)
+			if time.Sleep(400 * time.Millisecond); r.Context().Err() == nil && left(r.Context()) == -1 {
+				_, _ = io.CopyN(w, zeros{}, 1<<20)
+			}
 		}))
 		resp, err := c.Do(request(t.Context(), http.MethodGet, url, nil))
 		if err != nil {

@@ -369,3 +369,52 @@ func TestInjectedFaults(t *testing.T) {
 		}
 	})
 }
+
+func TestAReadAfterAWriteDoesNotShareAnOlderRead(t *testing.T) {
+	var version atomic.Int64
+	begun, proceed := make(chan struct{}, 2), make(chan struct{})
+	c, url := httpServer(t, http2, outbound(t, "collapse: true"), nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut {
+			version.Add(1)
+			return
+		}
+		read := version.Load()
+		begun <- struct{}{}
+		<-proceed
+		fmt.Fprint(w, read)
+	}))
+	var older sync.WaitGroup
+	older.Go(func() { fetch(c, request(t.Context(), http.MethodGet, url, nil)) })
+	<-begun
+	fetch(c, request(t.Context(), http.MethodPut, url, nil))
+	time.AfterFunc(50*time.Millisecond, func() { close(proceed) })
+	equal(t, "version", fetch(c, request(t.Context(), http.MethodGet, url, nil)).body, "1")
+	older.Wait()
+}
+
+// lastQueued is a Spool that shows what a real one would be given.
+type lastQueued struct{ policy.QueuedCall }
+
+func (s *lastQueued) Enqueue(_ context.Context, call policy.QueuedCall, _ int) error {
+	s.QueuedCall = call
+	return nil
+}
+
+func TestWhatIsQueuedLosesNoDataAndHoldsNoSecret(t *testing.T) {
+	spool := new(lastQueued)
+	e := outbound(t, "breaker: {force: open}, fallback: {queue: {keep: [X-Tenant, cart_token], drop: [key]}}", policy.WithSpool(spool))
+	c, base := &http.Client{Transport: httpmw.Transport(e, nil)}, "http://"+closedPort(t)
+	for _, test := range []struct{ query, header, want string }{
+		{"?user=1&access_token=s&key=s&cart_token=2", "X-Tenant", "?user=1&cart_token=2 map[X-Tenant:[v]]"},
+		{"", "X-Api-Key", " map[]"},
+		{"", "X-Unknown", "not queued"},
+		{"?session_id=1", "Accept", "not queued"},
+		{"?apiToken=s", "Accept", "not queued"},
+	} {
+		got := "not queued"
+		if fetch(c, request(t.Context(), http.MethodDelete, base+test.query, nil, test.header, "v")).status == http.StatusAccepted {
+			got = fmt.Sprint(strings.TrimPrefix(spool.Target, base), " ", spool.Header)
+		}
+		equal(t, test.query+" "+test.header, got, test.want)
+	}
+}

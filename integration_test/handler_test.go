@@ -145,3 +145,19 @@ func TestPriorityFollowsACall(t *testing.T) {
 		}
 	})
 }
+
+func TestTrailersThatWereNotAnnouncedArrive(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		c, url := httpServer(t, k, engine(t, "{}"), engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.(http.Flusher).Flush()
+			w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+		}))
+		resp, err := c.Get(url)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer resp.Body.Close()
+		_, _ = io.Copy(io.Discard, resp.Body)
+		equal(t, "trailer", resp.Trailer.Get("Grpc-Status"), "0")
+	})
+}

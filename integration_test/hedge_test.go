@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -62,4 +63,24 @@ func TestOnlyIdempotentCallsAreHedged(t *testing.T) {
 	})
 	l.call(t.Context())
 	equal(t, "attempts", l.count(), 1)
+}
+
+func TestAHedgeKeepsThePeersAdviceNotToRetry(t *testing.T) {
+	var hits atomic.Int64
+	hedged, answered := make(chan struct{}), make(chan struct{})
+	c, url := httpServer(t, http2, outbound(t, "hedge: {after: 5ms}"), nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		switch hits.Add(1) {
+		case 1:
+			<-hedged
+			defer close(answered)
+			w.Header().Set("X-Should-Retry", "false")
+		case 2:
+			close(hedged)
+			<-answered
+			time.Sleep(50 * time.Millisecond)
+		}
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
+	fetch(c, request(t.Context(), http.MethodGet, url, nil))
+	equal(t, "attempts", hits.Load(), 2)
 }

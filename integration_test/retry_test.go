@@ -98,8 +98,8 @@ func TestRequestBodies(t *testing.T) {
 			"PUT that cannot replay": {request(ctx, http.MethodPut, url, io.MultiReader(body())), 1},
 			"POST":                   {request(ctx, http.MethodPost, url, body()), 1},
 			"POST with a key":        {request(ctx, http.MethodPost, url, body(), "Idempotency-Key", `"k"`), 3},
-			"POST declared":          {declared, 3},
-			"POST on that context":   {request(declared.Context(), http.MethodPost, url, body()), 1},
+			"POST declared":          {declared.Clone(declared.Context()), 3},
+			"POST on that context":   {request(declared.Context(), http.MethodPost, url+"/other", body()), 1},
 		} {
 			a := fetch(c, test.req)
 			equal(t, name+": attempts", hits.Swap(0), test.attempts)
@@ -298,7 +298,7 @@ func TestARetryKeepsItsOwnPlaceInTheBulkhead(t *testing.T) {
 
 func TestABodyThatIsDroppedGivesItsPermitBack(t *testing.T) {
 	e := outbound(t, "bulkhead: {max: 1}")
-	c, url := httpServer(t, http2, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "unread") }))
+	c, url := httpServer(t, http2, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, zeros{}) }))
 	open := func(ctx context.Context) io.Closer {
 		resp, err := c.Do(request(ctx, http.MethodGet, url, nil))
 		if err != nil {

@@ -52,7 +52,8 @@ func (o *outbound) admit(a *attempt, now instant, mayQueue bool) *Rejection {
 		}
 	}
 	a.unsettled = true
-	due := o.due
+	// Queueing must leave the call time enough to succeed.
+	due := o.due - 2*o.latency.Usual()
 	if !mayQueue {
 		due = now.Duration
 	}
@@ -98,7 +99,7 @@ func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
 		told.Timeout = left
 	}
 	if a.limited && !o.call.Stream {
-		told.Timeout = limit
+		told.Lifts, told.Whole, told.Timeout = o.lingers(), told.Timeout, limit
 	}
 	if !o.lingers() {
 		left = told.Timeout

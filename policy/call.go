@@ -38,6 +38,8 @@ type Call struct {
 	// Timeout is what an inbound call's headers allow it, if HasTimeout is set.
 	Timeout    time.Duration
 	HasTimeout bool
+	// Begin, if above zero, is how long its caller waits for the answer to begin.
+	Begin time.Duration
 	// Idempotent is the caller's word that this call may be sent twice.
 	Idempotent bool
 	// Once marks a call that cannot be sent again, such as one whose body

@@ -23,6 +23,10 @@ type Carrier[Q, A any] interface {
 type Attempt struct {
 	// Timeout is the time to tell the peer that it has, or 0 for nothing.
 	Timeout time.Duration
+	// Lifts says that Timeout bounds only the wait for the answer to begin. Whole
+	// is then the time for all of it, or 0 for no bound.
+	Lifts bool
+	Whole time.Duration
 	// Retry is the value of HeaderRetryAttempt, or 0 for none.
 	Retry int
 	// Priority and Caller are to be sent if set.

@@ -32,7 +32,7 @@ func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Rep
 			*reply = Reply[A]{Err: err, Result: classify.Error(err)}
 		case landing.Again:
 			continue
-		case e == nil || !e.Suits(x.ctx):
+		case e == nil || !e.Suits(x.ctx) || e.Version != r.version:
 			return false
 		default:
 			if f, failed := e.Answer.(failure); failed {
@@ -71,5 +71,5 @@ func (x *exchange[Q, A]) landing(r *read, reply *Reply[A]) stale.Landing {
 	if reply.Err == nil || reply.Rejection != nil || found != nil || class == classify.ClientError && x.call.Protocol != Func {
 		return stale.Landing{}
 	}
-	return stale.Landing{Entry: &stale.Entry{Answer: failure{reply.Err, reply.Result}, Absent: absent}}
+	return stale.Landing{Entry: &stale.Entry{Answer: failure{reply.Err, reply.Result}, Absent: absent, Version: r.version}}
 }

@@ -15,7 +15,8 @@ type compiled struct {
 	in, out section
 	// active indexes the overrides in force.
 	active []int
-	// keepsAnswers is set if any rule has `stale`, so that writes must be watched.
+	// keepsAnswers is set if any rule keeps or shares answers, so that writes
+	// must be watched.
 	keepsAnswers bool
 }
 
@@ -45,7 +46,7 @@ func (e *Engine) compile(written, resolved Config, now time.Time) *compiled {
 
 func (e *Engine) compileSection(c *compiled, s *section, from *Section, direction Direction) {
 	compileRule := func(r *Rule) rule {
-		c.keepsAnswers = c.keepsAnswers || r.Fallback != nil && r.Fallback.Stale > 0
+		c.keepsAnswers = c.keepsAnswers || r.Collapse == On || r.Fallback != nil && r.Fallback.Stale > 0
 		shadow := r.Mode == Shadow
 		return rule{
 			Rule:        r,

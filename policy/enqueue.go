@@ -63,14 +63,23 @@ func (q *Queue) redact(call *QueuedCall, protocol Protocol) error {
 	}
 	call.Header = kept
 
-	if base, query, ok := strings.Cut(call.Target, "?"); ok && protocol == HTTP {
-		pairs := slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
-			name, _, _ := strings.Cut(pair, "=")
-			name, _ = url.QueryUnescape(name)
-			return dropped(name)
-		})
-		call.Target = strings.TrimSuffix(base+"?"+strings.Join(pairs, "&"), "?")
+	base, query, _ := strings.Cut(call.Target, "?")
+	if protocol != HTTP || query == "" {
+		return nil
 	}
+	var pairs []string
+	for pair := range strings.SplitSeq(query, "&") {
+		name, _, _ := strings.Cut(pair, "=")
+		name, _ = url.QueryUnescape(name)
+		switch keep := headers.Listed(q.Keep, name); {
+		case !keep && (headers.Listed(q.Drop, name) || headers.CredentialParameter(name)):
+		case !keep && headers.DoubtfulParameter(name):
+			return fmt.Errorf("its query parameter %q may be a secret; list it under the queue's keep or drop", name)
+		default:
+			pairs = append(pairs, pair)
+		}
+	}
+	call.Target = strings.TrimSuffix(base+"?"+strings.Join(pairs, "&"), "?")
 	return nil
 }
 

@@ -120,7 +120,7 @@ func (c *request) keep(r *read, kept Kept) {
 	var entry *stale.Entry
 	if kept.Copy != nil {
 		entry = &stale.Entry{
-			Answer: kept.Copy, Size: kept.Size, Born: c.engine.now() - kept.Age, MaxAge: kept.MaxAge,
+			Answer: kept.Copy, Size: kept.Size, Born: c.engine.now() - min(kept.Age, never/2), MaxAge: kept.MaxAge,
 			Absent: absent, Version: r.version,
 		}
 	}

@@ -76,8 +76,12 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 
 	if second != nil {
 		if !winner.crashed && winner.reply.Result.Class > classify.ClientError {
+			advice := winner.reply.Result.Signals
 			shared.retire(winner)
-			winner = <-finished
+			if winner = <-finished; winner.reply.Result.Class > classify.ClientError {
+				last := &winner.reply.Result
+				last.Stop, last.HasWait, last.Wait = last.Stop || advice.Stop, last.HasWait || advice.HasWait, max(last.Wait, advice.Wait)
+			}
 		} else {
 			x.dismiss(&shared, first, second, winner, finished)
 		}

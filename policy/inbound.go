@@ -15,7 +15,9 @@ type Admission struct {
 	scope   scope
 	request request
 	cancel  context.CancelFunc
-	ticket  shed.Ticket
+	// watchdog is set for a call whose caller bounds only the wait for an answer.
+	watchdog *deadline.Watchdog
+	ticket   shed.Ticket
 	// shortened is set if the deadline is earlier than the transport knows.
 	shortened bool
 }
@@ -106,6 +108,10 @@ func (r *request) admit() (*Admission, *Rejection) {
 	if a.shortened {
 		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.began.wall.Add(left))
 	}
+	if begin := r.call.Begin; begin > 0 && begin < left {
+		a.watchdog = deadline.Watch(a.scope.Context, begin, now.wall.Add(begin))
+		a.scope.Context = a.watchdog
+	}
 	r.counts.inFlight.Add(1)
 	return a, nil
 }
@@ -122,6 +128,13 @@ func (a *Admission) Context() context.Context { return &a.scope }
 
 // Shortened reports whether Context ends sooner than the transport's own.
 func (a *Admission) Shortened() bool { return a.shortened }
+
+// Answering says that the answer has begun, which lifts Call.Begin.
+func (a *Admission) Answering() {
+	if a.watchdog != nil {
+		a.watchdog.Disarm()
+	}
+}
 
 // Streaming says that the call has turned out to be long-lived, so that it
 // neither teaches the shedder a latency nor uses up its room.
@@ -146,6 +159,9 @@ func (a *Admission) Done(status classify.Status) {
 		} else if err != nil {
 			result.Class = classify.Cancelled
 		}
+	}
+	if a.watchdog != nil {
+		a.watchdog.Cancel()
 	}
 	if a.cancel != nil {
 		a.cancel()

@@ -66,13 +66,14 @@ func (o *outbound) explain(a *attempt, result *classify.Result, err *error) {
 	}
 }
 
-// fairChance reports false for a failure that a caller's short deadline may
-// have caused. Such callers must not open a breaker for everyone else.
+// fairChance reports false for a failure that a short deadline may have caused.
+// Callers who send those must not open a breaker for everyone else.
 func (o *outbound) fairChance(a *attempt, result *classify.Result, now time.Duration) bool {
-	if o.own || a.limited || o.due == never {
+	// A rule's own timeout proves nothing if a queue or earlier attempts used it up.
+	allowed := o.due - a.start.Duration
+	if a.limited || o.due == never || o.own && a.start.Duration-o.began.Duration <= allowed/4 {
 		return true
 	}
-	allowed := o.due - a.start.Duration
 	outOfTime := result.Class == classify.Timeout || result.Status == http.StatusGatewayTimeout ||
 		now-a.start.Duration >= allowed/2
 	return !outOfTime || deadline.Fair(allowed, o.latency.Usual())

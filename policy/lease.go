@@ -15,8 +15,8 @@ type lease[Q, A any] struct {
 	exchange[Q, A]
 	attempt attempt
 	// result is what the answer's beginning meant.
-	result classify.Result
-	ended  atomic.Bool
+	result          classify.Result
+	ended, answered atomic.Bool
 	// settling keeps Answered from racing the end of the call.
 	settling     sync.Mutex
 	stopWatching func() bool
@@ -62,6 +62,7 @@ func (l *lease[Q, A]) Abandon() {
 }
 
 func (l *lease[Q, A]) Answered() {
+	l.answered.Store(true)
 	if l.attempt.ticket.Probe() {
 		l.settleOnce(breaker.Success, l.engine.now())
 	}
@@ -90,6 +91,12 @@ func (l *lease[Q, A]) finish(result classify.Result, err error) {
 		result = l.result
 	} else if verdict = l.judge(&l.attempt, &result, &err, now); result.Stop {
 		l.spendRetries()
+	}
+	// A stream that has served is healthy if it is ended from our side, or only
+	// breaks long after, as all do when their server restarts.
+	if l.call.Stream && (l.answered.Load() || l.call.Protocol == HTTP) &&
+		(result.Class == classify.Timeout || result.Class == classify.Cancelled || now-l.attempt.ended > l.rule.breaker.Window) {
+		verdict = breaker.Success
 	}
 	l.settleOnce(verdict, now)
 	l.release(&l.attempt)

@@ -139,3 +139,16 @@ overrides: [{name: calm, until: 2000-01-02T00:00:00Z, scale_limits: 50%}]`))
 		})
 	}
 }
+
+func TestOurOwnQueueDoesNotOpenTheBreaker(t *testing.T) {
+	bubble(t, "timeout: 500ms, limits: [{rate: 100/s, algorithm: leaky_bucket, max_wait: 490ms}]", func(r rig) {
+		var calls sync.WaitGroup
+		for range 3000 {
+			calls.Go(func() { _ = r.call(50*time.Millisecond, nil) })
+			time.Sleep(3 * time.Millisecond)
+		}
+		calls.Wait()
+		want(r, "trips", len(r.engine.Status().Trips), 0)
+		between(r, "served", int(r.route().Calls[policy.OutcomeSuccess]), 900, 950)
+	})
+}

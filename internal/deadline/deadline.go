@@ -44,7 +44,8 @@ type Watchdog struct {
 	disarmed bool
 }
 
-// Watch starts a Watchdog. Its Deadline is shown, or the parent's if that is zero.
+// Watch starts a Watchdog. Its Deadline is shown, or the parent's if that is
+// zero, or once it has been disarmed in time.
 func Watch(parent context.Context, limit time.Duration, shown time.Time) *Watchdog {
 	w := &Watchdog{limit: limit, shown: shown}
 	w.Context, w.cancel = context.WithCancelCause(parent)
@@ -54,7 +55,9 @@ func Watch(parent context.Context, limit time.Duration, shown time.Time) *Watchd
 
 // Deadline implements context.Context.
 func (w *Watchdog) Deadline() (time.Time, bool) {
-	if w.shown.IsZero() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.shown.IsZero() || w.disarmed && w.Context.Err() == nil {
 		return w.Context.Deadline()
 	}
 	return w.shown, true

@@ -11,7 +11,7 @@ var volatile = []string{
 	"traceparent", "tracestate", "b3", "x-b3-traceid", "x-b3-spanid", "x-b3-parentspanid", "x-b3-sampled",
 	"x-b3-flags", "uber-trace-id", "grpc-trace-bin", "x-amzn-trace-id", "x-cloud-trace-context",
 	"x-request-id", "request-id", "x-correlation-id",
-	"x-request-timeout-ms", "grpc-timeout", "connect-timeout-ms", "x-envoy-expected-rq-timeout-ms",
+	"x-request-timeout-ms", "x-body-timeout-ms", "grpc-timeout", "connect-timeout-ms", "x-envoy-expected-rq-timeout-ms",
 	"x-retry-attempt", "grpc-previous-rpc-attempts", "x-priority", "x-caller",
 }
 
@@ -34,8 +34,8 @@ var secretWords = []string{
 	"authtoken", "csrf", "xsrf",
 }
 
-// Credential reports whether a name is plainly that of a secret, such as
-// X-Api-Key or access_token. X-Author and sort_key are not.
+// Credential reports whether a header's name is plainly that of a secret, such
+// as X-Api-Key. X-Author and X-Sort-Key are not.
 func Credential(name string) bool {
 	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return r == '-' || r == '_' || r == '.' })
 	for i, word := range words {
@@ -44,6 +44,20 @@ func Credential(name string) bool {
 		}
 	}
 	return false
+}
+
+// CredentialParameter reports whether a query parameter can only be a secret.
+func CredentialParameter(name string) bool {
+	return Listed([]string{"access_token", "api_key", "api-key", "apikey", "client_secret"}, name)
+}
+
+// DoubtfulParameter reports whether a query parameter may be a secret, or may
+// be data, as key and session_id may.
+func DoubtfulParameter(name string) bool {
+	name = strings.ToLower(name)
+	holds := func(word string) bool { return strings.Contains(name, word) }
+	return name == "code" || Credential(name) ||
+		slices.ContainsFunc([]string{"key", "token", "secret", "pass", "pwd", "session", "signature"}, holds)
 }
 
 // Listed reports whether names holds name, in any case.

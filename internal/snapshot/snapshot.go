@@ -45,7 +45,7 @@ func (w *walker) visit(v reflect.Value, depth int) {
 		w.visitMap(v, depth)
 	case reflect.Pointer, reflect.Interface:
 		// Hidden pointers lead to shared things, such as a time zone.
-		if v.IsNil() || !v.CanSet() {
+		if v.IsNil() || !v.CanSet() || hasIdentity(v) {
 			return
 		}
 		if inner := w.copyOf(v.Elem(), depth); v.Kind() == reflect.Pointer {
@@ -54,6 +54,22 @@ func (w *walker) visit(v reflect.Value, depth int) {
 			v.Set(inner)
 		}
 	}
+}
+
+// hasIdentity reports whether a copy would be wrong: errors are compared by
+// address, and what holds a lock is shared on purpose.
+func hasIdentity(v reflect.Value) bool {
+	if _, isError := v.Interface().(error); isError {
+		return true
+	}
+	if t := v.Elem().Type(); t.Kind() == reflect.Struct {
+		for field := range t.Fields() {
+			if field.Type.PkgPath() == "sync" {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (w *walker) copyOf(v reflect.Value, depth int) reflect.Value {
@@ -80,14 +96,14 @@ func (w *walker) visitMap(v reflect.Value, depth int) {
 	if v.IsNil() {
 		return
 	}
+	if !v.CanSet() { // It is shared, and may be being written.
+		w.left -= v.Len() * int(v.Type().Key().Size()+v.Type().Elem().Size())
+		return
+	}
 	clone := reflect.MakeMap(v.Type())
 	for entry := v.MapRange(); w.left >= 0 && entry.Next(); {
 		w.copyOf(entry.Key(), depth)
-		if value := w.copyOf(entry.Value(), depth); v.CanSet() {
-			clone.SetMapIndex(entry.Key(), value)
-		}
+		clone.SetMapIndex(entry.Key(), w.copyOf(entry.Value(), depth))
 	}
-	if v.CanSet() {
-		v.Set(clone)
-	}
+	v.Set(clone)
 }
