@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"unicode/utf8"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
@@ -45,6 +48,10 @@ func unaryHandler(name string, method func(ctx context.Context, id string) (*str
 type catalogClient struct{ *grpc.ClientConn }
 
 func (c catalogClient) call(ctx context.Context, method, id string, opts ...grpc.CallOption) (*structpb.Struct, error) {
+	// gRPC would call this an internal error, which counts against the catalog.
+	if !utf8.ValidString(id) {
+		return nil, status.Error(codes.NotFound, "there is no such product")
+	}
 	fields := new(structpb.Struct)
 	return fields, c.Invoke(ctx, method, wrapperspb.String(id), fields, opts...)
 }

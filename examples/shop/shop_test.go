@@ -171,6 +171,17 @@ func (s *shop) orders() (all []order) {
 	return all
 }
 
+func TestOddProductsAreNotFound(t *testing.T) {
+	t.Parallel()
+	s := startShop(t, settings{})
+	s.awaitFresh(t, "/products/7")
+	for _, id := range []string{"0", "07", "%ff", "..%2F7", "7%26id=8"} {
+		if got := s.ask(t, "/products/"+id, ""); got.status != http.StatusNotFound {
+			t.Errorf("%s: got %+v", id, got)
+		}
+	}
+}
+
 func TestReviewsFollowTheirSwitch(t *testing.T) {
 	t.Parallel()
 	s := startShop(t, settings{})

@@ -1,6 +1,7 @@
 package drill
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -65,5 +66,17 @@ func TestParseNamesEachMistake(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("want %q, got %v", c.want, err)
 		}
+	}
+}
+
+func TestTheManualsDrillFileIsSound(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/command.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, text, _ := strings.Cut(string(page), "```yaml drill\n")
+	text, _, _ = strings.Cut(text, "```")
+	if _, err := Parse([]byte(text), ""); err != nil {
+		t.Error(err)
 	}
 }
