@@ -141,13 +141,6 @@ func (f *follower) catchUp(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	name := "etcd:" + f.store.root
-	if !f.started {
-		// The engine gives up on a bad first policy, such as one written for a
-		// newer build, where the local copy would have let it start.
-		if _, err := policy.ParseFile(name, text); err != nil {
-			return 0, err
-		}
-	}
 	f.offered, f.reported = h.Version, ""
 	switch err := f.offer(name, v, text); {
 	case err != nil && !f.started:
@@ -192,7 +185,7 @@ func (f *follower) startFromCopy(cause error) error {
 }
 
 func (f *follower) offer(name string, v Version, text []byte) error {
-	err := f.deliver(policy.Document{Name: name, Version: strconv.Itoa(v.Number), Data: text}, nil)
+	err := f.deliver(policy.Document{Name: name, Version: strconv.Itoa(v.Number), Data: text, HasSpare: f.LocalCopy != ""}, nil)
 	f.started = f.started || err == nil
 	return err
 }

@@ -210,6 +210,10 @@ func TestPolicyThatTheProgramRefusesIsNotCopied(t *testing.T) {
 	await(t, engine, 1, "tenant")
 	check(t, engine.Close())
 
+	restarted := follow(t, source)
+	await(t, restarted, 1, "tenant")
+	check(t, restarted.Close())
+
 	r.etcd.Stop()
 	source.Timeout = 50 * time.Millisecond
 	await(t, follow(t, source), 1, "from etcd")

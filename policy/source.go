@@ -8,7 +8,7 @@ type Source interface {
 	// Watch calls deliver with the current policy, then with each change,
 	// one call at a time, until ctx ends. It passes an error in place of a
 	// policy that it cannot read. If the first delivery is an error or a bad
-	// policy, Follow fails; later ones keep the last good policy in force.
+	// policy with no spare, Follow fails; later ones keep the last good policy in force.
 	// deliver returns nil if the document is now in force.
 	Watch(ctx context.Context, deliver func(Document, error) error)
 }
