@@ -123,8 +123,12 @@ func (s *soak) serve(w http.ResponseWriter, r *http.Request) {
 			}
 		},
 	}), r)
-	if r.URL.Query().Has(leavesEarly) {
-		s.count(s.seen, w.Header().Get("X-Reject-Reason"))
+	reason := w.Header().Get("X-Reject-Reason")
+	// A shopper who leaves the queue for a limit has cancelled. The answer
+	// written after them reaches nobody, and is not a rejection.
+	leftQueue := reason == string(policy.DeadlineTooShort) && r.Context().Err() != nil
+	if r.URL.Query().Has(leavesEarly) && !leftQueue {
+		s.count(s.seen, reason)
 	}
 }
 
