@@ -40,7 +40,7 @@ func (x *exchange[Q, A]) enqueue(understudy Understudy[Q, A]) bool {
 		err = x.engine.spool.Enqueue(x.ctx, call, q.Max)
 	}
 	if err != nil {
-		x.warnOnce("spillway: a call was not queued, and its caller got the original error", "error", err)
+		x.warn("spillway: a call was not queued, and its caller got the original error", "error", err)
 	}
 	return err == nil
 }

@@ -112,7 +112,7 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 func (c *request) keep(r *read, kept Kept) {
 	absent, found := r.witness.Testify()
 	if kept.Copy != nil && (found != nil || r.altered) && c.rule.SharedAnswers != On {
-		c.warnOnce("spillway: answers are not kept, because code below Spillway added a header or read the "+
+		c.warn("spillway: answers are not kept, because code below Spillway added a header or read the "+
 			"call's context, and may have added a user's credentials; move it above Spillway, or set "+
 			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(found))
 		kept.Copy = nil
@@ -209,7 +209,7 @@ func (x *exchange[Q, A]) static(understudy Understudy[Q, A], failed *Reply[A]) (
 	}
 	reply, ok, err := understudy.Static(x.ctx, x.payload, x.rule.Name, static, cause)
 	if err != nil {
-		x.warnOnce("spillway: the static fallback cannot answer", "error", err)
+		x.warn("spillway: the static fallback cannot answer", "error", err)
 	}
 	if !ok || err != nil {
 		return Reply[A]{}, Served{}

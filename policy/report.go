@@ -146,9 +146,10 @@ func (r *request) reportBreaker() {
 	})
 }
 
-// warnOnce logs why a route does not do what its rule says.
-func (r *request) warnOnce(message string, args ...any) {
-	if !r.warned.Swap(true) {
+// warn logs why a route does not do what its rule says, at most once a minute.
+func (r *request) warn(message string, args ...any) {
+	now, next := r.engine.now(), r.nextWarning.Load()
+	if int64(now) >= next && r.nextWarning.CompareAndSwap(next, int64(now+time.Minute)) {
 		r.engine.log.Warn(message, append(args, "rule", r.info.Rule, "method", r.info.Method)...)
 	}
 }

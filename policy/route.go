@@ -37,8 +37,8 @@ type route struct {
 	latency latency.Tracker
 	// swept is the count of calls at the last sweep.
 	swept atomic.Uint64
-	// warned keeps a warning about this route to one line.
-	warned atomic.Bool
+	// nextWarning keeps warnings about this route from flooding the log.
+	nextWarning atomic.Int64
 }
 
 type routeKey struct {
