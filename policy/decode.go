@@ -25,6 +25,12 @@ type policyDecoder struct {
 	rules    int
 }
 
+// ruleQuota covers the rules that are written in place. Those that an alias
+// brings in are counted as they are decoded.
+var ruleQuota = yamltree.Quota{
+	Lists: [][]string{{"inbound", "rules"}, {"outbound", "rules"}}, Most: MaxRules, Refusal: tooManyRules,
+}
+
 func newPolicyDecoder(file string) *policyDecoder {
 	return &policyDecoder{file: file, known: keys.Cache{}, problems: problemList{unread: map[string]bool{}}}
 }
@@ -43,7 +49,7 @@ func (d *policyDecoder) document(data []byte) (cfg Config, whole bool) {
 		return cfg, false
 	}
 	d.lastLine = 1 + bytes.Count(bytes.TrimRight(data, " \t\r\n"), []byte("\n"))
-	switch root, err := yamltree.Read(data); {
+	switch root, err := yamltree.Read(data, ruleQuota); {
 	case err != nil:
 		d.refuse("", err.Line, "%s", err.Message)
 	case root == nil:

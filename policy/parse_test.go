@@ -424,7 +424,14 @@ func TestBoundsOfAFile(t *testing.T) {
 		mebibytes  uint64
 	}{
 		{padded + "x", "over 4 MiB", 8},
-		{string(manyRules(policy.MaxRules + 1)), "the limit is 10,000", 256},
+		{string(manyRules(policy.MaxRules + 1)), "has 10001 rules, and the limit is 10,000", 8},
+		{"outbound:\n rules:\n" + strings.Repeat(" - func: a\n", 380_000), "has 380000 rules", 32},
+		{`{"inbound":{"rules":[` + strings.Repeat("{},", 1_300_000) + "{}]}}", "has 1300001 rules", 32},
+		{"x-a: &a [" + strings.Repeat("{func: a},", 5001) + "]\ninbound: {rules: *a}\noutbound: {rules: *a}", "has 10002 rules", 32},
+		{"x-a: [" + strings.Repeat("a,", 2_000_000) + "]", "over 1,000,000 keys", 32},
+		{"x-a: {" + strings.Repeat("a,", 600_000) + "}", "over 1,000,000 keys", 32},
+		{"x-a:\n" + strings.Repeat("- a\n#\n", 600_000), "over 1,000,000 keys", 32},
+		{strings.Repeat("-\r", 2_000_000), "over 1,000,000 keys", 32},
 		{bomb("[x]", "[%[2]s]"), "aliases expanded", 1},
 		{bomb("{cost: 1}", "{<<: [%[2]s]}"), "aliases expanded", 1},
 		{"x-a: &a " + strings.Repeat("x", 1<<20) + "\nx-b: [" + strings.Repeat("*a,", 100) + "]", "aliases expanded", 16},
@@ -442,6 +449,18 @@ func TestBoundsOfAFile(t *testing.T) {
 		if used := (after.TotalAlloc - before.TotalAlloc) >> 20; used > c.mebibytes {
 			t.Errorf("%.30q: allocated %d MiB, want at most %d", c.text, used, c.mebibytes)
 		}
+	}
+}
+
+func TestOnlyRulesCountAsRules(t *testing.T) {
+	lookalikes := strings.Repeat("        - {a, b}\n", policy.MaxRules+1)
+	text := string(manyRules(policy.MaxRules-1)) +
+		"    - http: /last\n      fallback:\n       static:\n        body: |\n" + strings.ReplaceAll(lookalikes, "- ", " - ") +
+		strings.Repeat("  # - func: a\n", 10) +
+		"x-old:\n  outbound:\n    rules:\n" + lookalikes +
+		"overrides:\n- {until: 2030-01-01Z, scale_limits: 2, rules: [rule1, rule2]}\n"
+	if cfg := parsedPolicy(t, text); len(cfg.Inbound.Rules)+len(cfg.Outbound.Rules) != policy.MaxRules {
+		t.Error("rules were lost")
 	}
 }
 
