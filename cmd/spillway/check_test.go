@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -165,8 +166,51 @@ func ringOfServices(t testing.TB, n int) []string {
 
 func TestCheckCycles(t *testing.T) {
 	report := checkReport(t, ringOfServices(t, 100)...)
-	if len(report.Findings) != 0 || !report.Worst.Cyclic || len(report.Worst.Hops) < 100 {
+	if len(report.Findings) != 0 || !report.Worst.Cyclic || len(report.Worst.Hops) < 900 {
 		t.Errorf("%d findings; cyclic %v over %d hops", len(report.Findings), report.Worst.Cyclic, len(report.Worst.Hops))
+	}
+}
+
+// randomCall is an outbound rule. A callee of -1 is a database.
+type randomCall struct{ caller, callee, attempts int }
+
+// worstProduct tries every order of the calls.
+func worstProduct(calls []randomCall, at int) float64 {
+	worst := 1.0
+	for i, c := range calls {
+		if c.caller == at {
+			worst = max(worst, float64(c.attempts)*worstProduct(slices.Delete(slices.Clone(calls), i, i+1), c.callee))
+		}
+	}
+	return worst
+}
+
+func TestCheckFindsTheWorstChainThroughCycles(t *testing.T) {
+	const services = 6
+	for seed := range uint64(100) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var calls []randomCall
+		rules, names := make([][]string, services), make([][]string, services)
+		for i := range 14 {
+			c := randomCall{random.IntN(services), random.IntN(services+1) - 1, 1 + random.IntN(5)}
+			callee := "database"
+			if c.callee >= 0 {
+				callee = serviceName(c.callee)
+			}
+			calls, names[c.caller] = append(calls, c), append(names[c.caller], fmt.Sprint("f", i))
+			rules[c.caller] = append(rules[c.caller], fmt.Sprintf("{func: f%d, service: %s, retry: {attempts: %d}}", i, callee, c.attempts))
+		}
+		texts, want := make([]string, services), 1.0
+		for i := range texts {
+			texts[i] = "outbound: {defaults: {retry: off}, rules: [" + strings.Join(rules[i], ", ") + "]}"
+			if seed%2 == 0 { // to list every call is to list none
+				texts[i] += "\ninbound: {defaults: {calls: [" + strings.Join(names[i], ", ") + "]}}"
+			}
+			want = max(want, worstProduct(calls, i))
+		}
+		if got := checkReport(t, servicePolicies(t, texts...)...).Worst; got == nil || got.Product != want || got.Partial {
+			t.Errorf("seed %d: got %+v, want a product of %v", seed, got, want)
+		}
 	}
 }
 

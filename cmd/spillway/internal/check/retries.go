@@ -19,9 +19,11 @@ type Chain struct {
 	Marked int `json:"calls"`
 	// Product is the most if those headers are lost on the way.
 	Product float64 `json:"calls_without_markers"`
-	// Cyclic says that services call each other in a circle. A chain goes round
-	// none, and may then not be the very worst.
+	// Cyclic says that services call each other in a circle. A chain takes no
+	// outbound rule twice.
 	Cyclic bool `json:"cyclic"`
+	// Partial says that the cycles were too many to try every chain.
+	Partial bool `json:"partial"`
 }
 
 // Hop is one outbound rule of a Chain.
@@ -40,10 +42,17 @@ func (c *Chain) describe() string {
 	if len(c.Hops) > shown {
 		hops = append(hops, count(len(c.Hops)-shown, "more hop"))
 	}
-	text := fmt.Sprintf("worst retry amplification: %s; one call becomes at most %d, or %.6g if the retry headers are lost on the way",
-		strings.Join(hops, " → "), c.Marked, c.Product)
+	product := fmt.Sprintf("%.6g", c.Product)
+	if c.Product == math.MaxFloat64 {
+		product = "over 1e+308"
+	}
+	text := fmt.Sprintf("worst retry amplification: %s; one call becomes at most %d, or %s if the retry headers are lost on the way",
+		strings.Join(hops, " → "), c.Marked, product)
 	if c.Cyclic {
-		text += "; services also call each other in a cycle, which is not followed round"
+		text += "; services call each other in a cycle, and each rule is counted once"
+	}
+	if c.Partial {
+		text += "; the cycles are too many to try every chain, so there may be a worse one"
 	}
 	return text
 }
@@ -99,40 +108,13 @@ func (c *checker) amplification(rules []*rule) {
 	}
 }
 
-// worstChain finds the path with the largest product of sends, leaving out each
-// edge that closes a cycle. It adds logarithms, since the product can overflow.
+// worstChain finds the path with the largest product of sends.
 func worstChain(rules []*rule) *Chain {
-	type best struct {
-		weight float64
-		next   *rule
-		done   bool
-	}
-	from := make(map[*rule]*best, len(rules))
-	chain := &Chain{Marked: 1, Product: 1}
-	var visit func(r *rule) *best
-	visit = func(r *rule) *best {
-		if b := from[r]; b != nil {
-			return b
-		}
-		b := &best{}
-		from[r] = b
-		for _, next := range r.next {
-			if below := visit(next); !below.done {
-				chain.Cyclic = true
-			} else if below.weight > b.weight {
-				b.weight, b.next = below.weight, next
-			}
-		}
-		b.weight, b.done = b.weight+math.Log(float64(r.sends())), true
-		return b
-	}
-	var top *rule
-	for _, r := range rules {
-		if b := visit(r); top == nil || b.weight > from[top].weight {
-			top = r
-		}
-	}
-	for r := top; r != nil; r = from[r].next {
+	var finder pathfinder
+	heaviest := finder.heaviest(rules)
+	chain := &Chain{Marked: 1, Product: 1, Cyclic: finder.cyclic, Partial: finder.partial}
+	for p := heaviest; p != nil; p = p.rest {
+		r := p.stop.rule
 		if r.sends() == 1 {
 			continue
 		}
