@@ -19,8 +19,8 @@ var ErrNoDeadLetter = errors.New("no such dead letter")
 // entryID is a whole stream ID. Redis would read a partial one as a range.
 var entryID = regexp.MustCompile(`^\d{1,19}-\d{1,19}$`)
 
-// DeadLetter is a queued call that was given up. It is kept until it is
-// replayed or discarded.
+// DeadLetter is a queued call that was given up. It keeps its place in the
+// queue's limit until it is replayed or discarded.
 type DeadLetter struct {
 	ID string
 	// Died is when it was given up, and Reason why.

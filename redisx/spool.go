@@ -13,6 +13,7 @@ import (
 )
 
 // ErrQueueFull is why Enqueue refuses a call when its queue is at its limit.
+// Dead letters count towards that.
 var ErrQueueFull = errors.New("the queue is full")
 
 // group names the consumer group of every queue, and its one consumer.
@@ -40,8 +41,12 @@ func (s *Spool) Enqueue(ctx context.Context, call policy.QueuedCall, limit int) 
 	if err != nil {
 		return q.wrap(err)
 	}
-	added, err := s.run(ctx, enqueueScript.command(1, r.appendTo([]any{q.calls, limit})...))
-	if err == nil && added != int64(1) {
+	reply, err := s.run(ctx, enqueueScript.command(2, r.appendTo([]any{q.calls, q.dead, limit})...))
+	switch dead, _ := reply.(int64); {
+	case err != nil, dead < 0:
+	case dead > 0:
+		err = fmt.Errorf("%w: dead letters take %d of its %d places; replay or discard them", ErrQueueFull, dead, limit)
+	default:
 		err = ErrQueueFull
 	}
 	return q.wrap(err)

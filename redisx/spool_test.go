@@ -95,6 +95,7 @@ func TestSpool(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *redisx.Spool){
 		"delivers every byte":                testEveryByte,
 		"refuses when full":                  testFull,
+		"counts dead letters as held":        testDeadLettersTakeRoom,
 		"backs off, then catches up":         testBackoff,
 		"is not blocked by failing calls":    testFailingCalls,
 		"keeps and replays dead letters":     testDeadLetters,
@@ -139,6 +140,23 @@ func testFull(t *testing.T, spool *redisx.Spool) {
 	collect(t, spool)
 	awaitLength(t, spool, 0, 0)
 	check(t, spool.Enqueue(t.Context(), call("room again"), 5))
+}
+
+func testDeadLettersTakeRoom(t *testing.T, spool *redisx.Spool) {
+	stop := work(t, spool, func(context.Context, policy.QueuedCall) error { return policy.ErrUndeliverable })
+	enqueue(t, spool, "a", "b", "c")
+	awaitLength(t, spool, 0, 3)
+	stop()
+	check(t, spool.Enqueue(t.Context(), call("last"), 4))
+	err := spool.Enqueue(t.Context(), call("one more"), 4)
+	if !errors.Is(err, redisx.ErrQueueFull) || !strings.Contains(err.Error(), "dead letters take 3 of its 4 places") {
+		t.Errorf("got %v, want a refusal that names the dead letters", err)
+	}
+	letters := deadLetters(t, spool)
+	check(t, spool.Replay(t.Context(), "shop", "points", letters[0].ID))
+	check(t, spool.Discard(t.Context(), "shop", "points", letters[1].ID))
+	check(t, spool.Enqueue(t.Context(), call("room again"), 4))
+	awaitLength(t, spool, 3, 1)
 }
 
 func testBackoff(t *testing.T, spool *redisx.Spool) {
