@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,7 +34,7 @@ const (
 type ledger struct {
 	client  redis.UniversalClient
 	options options
-	link    *link
+	nodes   *nodes
 
 	censusKey, id string
 	instances     atomic.Int64
@@ -43,7 +44,7 @@ type ledger struct {
 }
 
 func newLedger(client redis.UniversalClient, o options, service string) *ledger {
-	l := &ledger{client: client, options: o, link: newLink(client, o.timeout), id: rand.Text()}
+	l := &ledger{client: client, options: o, nodes: newNodes(client, o.timeout), id: rand.Text()}
 	l.censusKey = l.key("instances", service, "")
 	return l
 }
@@ -69,8 +70,19 @@ func (l *ledger) Account(q policy.Quota) string {
 
 func (l *ledger) Instances() int { return int(l.instances.Load()) }
 
+// away returns the outage of the server that holds q's balance, if it has one.
+func (l *ledger) away(q *policy.Quota) error {
+	if l.nodes.shared.outages.Load() == 0 {
+		return nil
+	}
+	if !l.nodes.mapped.Load() {
+		return l.nodes.rest.err()
+	}
+	return l.nodes.linkFor(l.Account(*q)).err()
+}
+
 func (l *ledger) Send(r lease.Request, done func(lease.Reply, error)) {
-	l.link.send(job{command: charge(r), key: r.Account, done: done})
+	l.nodes.linkFor(r.Account).send(job{command: charge(r), key: r.Account, done: done})
 }
 
 func charge(r lease.Request) *command {
@@ -94,25 +106,44 @@ func charged(c *command) (lease.Reply, error) {
 	return lease.Reply{Granted: int(values[0]), Wait: time.Duration(values[1]) * time.Microsecond}, nil
 }
 
-// check counts this instance in, and ends an outage that is over. It is called
-// from one goroutine at a time.
+// check counts this instance in, and ends the outages that are over. It is
+// called from one goroutine at a time.
 func (l *ledger) check(ctx context.Context) {
-	census := censusScript.command(1, l.censusKey, l.id, countedFor.Milliseconds())
-	reply, err := run(ctx, l.client, max(l.options.timeout, patience), census)
+	err := l.count(ctx)
 	if ctx.Err() != nil {
 		return
 	}
+	var failed *link
 	if err != nil {
-		_ = l.link.trip(err, l.censusKey) // Health reports it.
-		return
+		failed = l.nodes.linkFor(l.censusKey)
+		_ = failed.trip(err, l.censusKey) // Health reports it.
+	}
+	var probes sync.WaitGroup
+	for link := range l.nodes.all() {
+		if o := link.outage.Load(); o != nil && link != failed {
+			probes.Go(func() {
+				if l.probe(ctx, o.keys) {
+					link.restore(o)
+				}
+			})
+		}
+	}
+	probes.Wait()
+}
+
+func (l *ledger) count(ctx context.Context) error {
+	timeout := max(l.options.timeout, patience)
+	if err := l.nodes.mapSlots(ctx, timeout); err != nil {
+		return err
+	}
+	reply, err := run(ctx, l.client, timeout, censusScript.command(1, l.censusKey, l.id, countedFor.Milliseconds()))
+	if err != nil {
+		return err
 	}
 	copy(l.counts[1:], l.counts[:])
 	l.counts[0], _ = reply.(int64)
 	l.instances.Store(slices.Max(l.counts[:]))
-
-	if o := l.link.outage.Load(); o != nil && l.probe(ctx, o.keys) {
-		l.link.outage.CompareAndSwap(o, nil)
-	}
+	return nil
 }
 
 // probe charges keys of its own in the slots of those that failed: in a
@@ -140,8 +171,8 @@ func (l *ledger) probe(ctx context.Context, failed []string) bool {
 
 // close sends what is still queued, and counts this instance out.
 func (l *ledger) close() {
-	healthy := l.link.err() == nil
-	l.link.close()
+	healthy := l.nodes.linkFor(l.censusKey).err() == nil
+	l.nodes.close()
 	if healthy {
 		// If this fails, the count forgets the instance by itself.
 		_, _ = within(context.Background(), l.options.timeout, func(ctx context.Context) (int64, error) {

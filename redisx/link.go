@@ -19,19 +19,30 @@ const (
 	maxPipeline = 256
 )
 
-// link carries charges to Redis on goroutines of its own, so that a caller is
-// never stuck in the client's I/O, and pipelines those that queue up. It is
-// also the breaker: after one failure it refuses all until outage is cleared.
+// link carries charges to one server on goroutines of its own, so that a caller
+// is never stuck in the client's I/O, and pipelines those that queue up. It is
+// also the breaker: after one failure it refuses all until it is restored.
 type link struct {
 	client  redis.UniversalClient
 	timeout time.Duration
+	// name begins its errors.
+	name    string
+	shared  *linkState
 	outage  atomic.Pointer[outage]
 	running sync.WaitGroup
 
-	mu     sync.Mutex
-	ready  sync.Cond
-	queue  []job
-	closed bool
+	mu    sync.Mutex
+	ready sync.Cond
+	queue []job
+	// serving counts the senders, and idle those of them that wait for jobs.
+	serving, idle int
+	dismissals    int
+}
+
+// linkState is what the links of one store share.
+type linkState struct {
+	outages atomic.Int32
+	closed  atomic.Bool
 }
 
 type job struct {
@@ -48,13 +59,9 @@ type outage struct {
 	err  error
 }
 
-func newLink(client redis.UniversalClient, timeout time.Duration) *link {
-	l := &link{client: client, timeout: timeout}
+func newLink(client redis.UniversalClient, timeout time.Duration, name string, shared *linkState) *link {
+	l := &link{client: client, timeout: timeout, name: name, shared: shared}
 	l.ready.L = &l.mu
-	l.running.Add(senders)
-	for range senders {
-		go l.serve()
-	}
 	return l
 }
 
@@ -69,30 +76,45 @@ func (l *link) send(j job) {
 	j.queued = time.Now()
 	l.mu.Lock()
 	err := l.err()
-	if l.closed {
+	if l.shared.closed.Load() {
 		err = errStopped
 	}
-	if err == nil {
-		l.queue = append(l.queue, j)
-	}
-	l.mu.Unlock()
 	if err != nil {
+		l.mu.Unlock()
 		j.done(lease.Reply{}, err)
 		return
 	}
+	l.queue = append(l.queue, j)
+	if l.idle == 0 && l.serving < senders {
+		l.serving++
+		l.running.Add(1)
+		go l.serve()
+	}
+	l.mu.Unlock()
 	l.ready.Signal()
 }
 
 // trip opens the breaker, and fails the jobs that are not yet sent.
 func (l *link) trip(cause error, keys ...string) error {
-	err := fmt.Errorf("redisx: %w", cause)
+	err := fmt.Errorf("%s: %w", l.name, cause)
 	l.mu.Lock()
-	l.outage.CompareAndSwap(nil, &outage{keys, err})
+	if l.outage.CompareAndSwap(nil, &outage{keys, err}) {
+		l.shared.outages.Add(1)
+	}
 	unsent := l.queue
 	l.queue = nil
 	l.mu.Unlock()
 	fail(unsent, err)
 	return err
+}
+
+// restore closes the breaker that o opened.
+func (l *link) restore(o *outage) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.outage.CompareAndSwap(o, nil) {
+		l.shared.outages.Add(-1)
+	}
 }
 
 func fail(jobs []job, err error) {
@@ -101,21 +123,24 @@ func fail(jobs []job, err error) {
 	}
 }
 
-// close returns once every job has been answered or has timed out.
-func (l *link) close() {
+func (l *link) dismissIdle() {
 	l.mu.Lock()
-	l.closed = true
+	l.dismissals++
 	l.mu.Unlock()
 	l.ready.Broadcast()
-	l.running.Wait()
 }
 
-// next waits for jobs. It returns none once the link is closed and drained.
+// next waits for jobs. It returns none to a sender that is to end.
 func (l *link) next() []job {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.queue) == 0 && !l.closed {
+	l.idle++
+	for seen := l.dismissals; len(l.queue) == 0 && l.dismissals == seen && !l.shared.closed.Load(); {
 		l.ready.Wait()
+	}
+	l.idle--
+	if len(l.queue) == 0 {
+		l.serving--
 	}
 	n := min(len(l.queue), maxPipeline)
 	jobs := l.queue[:n:n]
@@ -123,7 +148,7 @@ func (l *link) next() []job {
 	return jobs
 }
 
-// serve sends jobs until the link is closed. If Redis keeps it waiting, its
+// serve sends jobs until it is dismissed. If Redis keeps it waiting, its
 // watchdog answers the jobs and starts another serve in its place.
 func (l *link) serve() {
 	ctx, cancel := context.WithCancel(context.Background())

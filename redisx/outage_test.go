@@ -5,11 +5,13 @@ package redisx_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -245,6 +247,80 @@ func TestClusterSpreadsKeysAndNoticesOneFrozenNode(t *testing.T) {
 	}
 	check(t, victim.Signal(syscall.SIGCONT))
 	awaitWorking(t, store)
+}
+
+// keyOnEachNode returns, for each node, a quota that is kept there.
+func keyOnEachNode(t *testing.T, store *redisx.Store, nodes []*testserver.Redis) []policy.Quota {
+	quotas := make([]policy.Quota, len(nodes))
+	for i, node := range nodes {
+		client := node.Client()
+		held := func() int { return len(must(client.Keys(t.Context(), "*bucket*").Result())) }
+		before := held()
+		eventually(t, "a key falls on the node", func() bool {
+			quotas[i] = quota(policy.TokenBucket, 100_000, 24*time.Hour)
+			quotas[i].Key = time.Now().String()
+			_, err := take(store, quotas[i])
+			return err == nil && held() > before
+		})
+	}
+	return quotas
+}
+
+func TestOnlyTheKeysOfALostNodeFallBack(t *testing.T) {
+	t.Parallel()
+	for name, lose := range map[string]func(*testserver.Redis) (restore func()){
+		"frozen": func(node *testserver.Redis) func() {
+			check(t, node.Signal(syscall.SIGSTOP))
+			return func() { check(t, node.Signal(syscall.SIGCONT)) }
+		},
+		"killed": func(node *testserver.Redis) func() {
+			node.Stop()
+			return func() { node.Start() }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			nodes := testserver.StartRedisCluster(t)
+			store := startStore(t, clusterClient(t, nodes), redisx.WithTimeout(time.Second))
+			quotas := keyOnEachNode(t, store, nodes)
+			// Each node is lost in turn, so one of them holds the count of instances.
+			for lost, node := range nodes {
+				restore := lose(node)
+				for range 30 {
+					for i, q := range quotas {
+						if grant, err := take(store, q); (err != nil) != (i == lost) || grant.OK != (i != lost) {
+							t.Fatalf("with node %d lost, a key of node %d got %+v, %v", lost, i, grant, err)
+						}
+					}
+					time.Sleep(50 * time.Millisecond)
+				}
+				if health := store.Health(); !strings.Contains(fmt.Sprint(health.Err), node.Addr) || health.Instances != 1 {
+					t.Errorf("got %+v, want the node named and the last count", health)
+				}
+				restore()
+				eventually(t, "the node is back", func() bool { return store.Health().Err == nil })
+			}
+		})
+	}
+}
+
+func TestAnInstanceStartsWithANodeLost(t *testing.T) {
+	t.Parallel()
+	nodes := testserver.StartRedisCluster(t)
+	first := redisx.NewStore(clusterClient(t, nodes), patient)
+	stop := first.Start("shop")
+	quotas := keyOnEachNode(t, first, nodes)
+	lost := slices.IndexFunc(nodes, func(n *testserver.Redis) bool {
+		return len(must(n.Client().Keys(t.Context(), "*instances*").Result())) > 0
+	})
+	stop()
+	nodes[lost].Stop()
+	alive := (lost + 1) % len(nodes)
+	store := startStore(t, clusterClient(t, nodes[alive:]), redisx.WithTimeout(time.Second))
+	eventually(t, "a key of a live node is charged", func() bool { _, err := take(store, quotas[alive]); return err == nil })
+	if _, err := take(store, quotas[lost]); err == nil {
+		t.Error("a dead node answered")
+	}
 }
 
 func TestClusterFailoverIsFollowed(t *testing.T) {

@@ -388,8 +388,8 @@ func TestCallThatCannotBeBuriedStays(t *testing.T) {
 	t.Parallel()
 	client := testserver.StartRedis(t).Client()
 	spool := redisx.NewSpool(client, patient, quiet, redisx.WithClaimAfter(300*time.Millisecond))
-	check(t, client.Set(t.Context(), deadKey, "not a stream", 0).Err())
 	enqueue(t, spool, "a")
+	check(t, client.Set(t.Context(), deadKey, "not a stream", 0).Err())
 	var tries atomic.Int64
 	work(t, spool, func(context.Context, policy.QueuedCall) error { tries.Add(1); return policy.ErrUndeliverable })
 	eventually(t, "it is tried again", func() bool { return tries.Load() >= 2 })

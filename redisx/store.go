@@ -17,8 +17,9 @@ var errStopped = errors.New("redisx: the store belongs to no running engine")
 
 // Store holds limits with `scope: cluster` in Redis. A busy key borrows tokens
 // in batches, so most calls touch no network; limits under 100 a second are
-// exact. While Redis is slow or away Take fails at once, and the store keeps
-// probing until it is back. It is safe for concurrent use.
+// exact. While Redis, or a key's node of a Redis Cluster, is slow or away, Take
+// fails at once, and the store keeps probing until it is back. It is safe for
+// concurrent use.
 type Store struct {
 	client  redis.UniversalClient
 	options options
@@ -51,7 +52,7 @@ func (s *Store) Take(_ context.Context, q policy.Quota) (policy.Grant, error) {
 	if in == nil {
 		return policy.Grant{}, errStopped
 	}
-	if err := in.ledger.link.err(); err != nil {
+	if err := in.ledger.away(&q); err != nil {
 		return policy.Grant{}, err
 	}
 	return in.leases.Take(q)
@@ -64,13 +65,13 @@ func (s *Store) Refund(q policy.Quota) {
 	}
 }
 
-// Health implements policy.Store.
+// Health implements policy.Store. Its Err is set while any node is away.
 func (s *Store) Health() policy.StoreHealth {
 	in := s.running.Load()
 	if in == nil {
 		return policy.StoreHealth{Err: errStopped, Instances: int(s.lastCount.Load())}
 	}
-	return policy.StoreHealth{Err: in.ledger.link.err(), Instances: in.ledger.Instances()}
+	return policy.StoreHealth{Err: in.ledger.nodes.err(), Instances: in.ledger.Instances()}
 }
 
 // Start implements policy.Store. It waits briefly for a first answer, so that
@@ -107,7 +108,8 @@ func (in *instance) tend(ctx context.Context) {
 	for pause := probeEvery / 4; sleep(ctx, pause); {
 		in.ledger.check(ctx)
 		in.leases.Sweep()
-		if pause = min(2*pause, checkEvery); in.ledger.link.err() != nil {
+		in.ledger.nodes.dismissIdle()
+		if pause = min(2*pause, checkEvery); in.ledger.nodes.err() != nil {
 			pause = probeEvery
 		}
 	}
