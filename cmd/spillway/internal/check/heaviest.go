@@ -12,7 +12,7 @@ import (
 const (
 	// searchSteps bounds the search through cycles, which is exponential at
 	// worst. It counts steps and not time, so that every run gives one answer.
-	searchSteps = 6_000_000
+	searchSteps = 12_000_000
 	// slack keeps rounding from telling equal weights apart.
 	slack = 1e-9
 )
@@ -154,7 +154,7 @@ func (f *pathfinder) untangle(tangle []*stop) {
 	// However many tangles came first, a small one is searched in full.
 	steps := max(f.steps/2, 100*len(tangle))
 	for i, start := range tangle {
-		allowed := min(steps, max(steps/(len(tangle)-i), 10*edges))
+		allowed := min(steps, max(4*steps/(len(tangle)-i), 10*edges))
 		w := walk{best: start.best, ceiling: whole + heaviestExit, steps: allowed, seen: map[position]bool{}}
 		w.from(start, 0, 0)
 		start.best = w.best
