@@ -82,7 +82,7 @@ func (l *ledger) away(q *policy.Quota) error {
 }
 
 func (l *ledger) Send(r lease.Request, done func(lease.Reply, error)) {
-	l.nodes.linkFor(r.Account).send(job{command: charge(r), key: r.Account, done: done})
+	l.nodes.linkFor(r.Account).send(job{command: charge(r), key: r.Account, awaited: r.Awaited, done: done})
 }
 
 func charge(r lease.Request) *command {

@@ -20,8 +20,9 @@ const (
 )
 
 // link carries charges to one server on goroutines of its own, so that a caller
-// is never stuck in the client's I/O, and pipelines those that queue up. It is
-// also the breaker: after one failure it refuses all until it is restored.
+// is never stuck in the client's I/O, and pipelines those that queue up; a lone
+// caller may go direct. It is also the breaker: after one failure it refuses
+// all until it is restored.
 type link struct {
 	client  redis.UniversalClient
 	timeout time.Duration
@@ -30,6 +31,9 @@ type link struct {
 	shared  *linkState
 	outage  atomic.Pointer[outage]
 	running sync.WaitGroup
+	// direct is nil unless a caller may send its own job.
+	direct    *redis.Client
+	waryUntil atomic.Int64
 
 	mu    sync.Mutex
 	ready sync.Cond
@@ -37,6 +41,7 @@ type link struct {
 	// serving counts the senders, and idle those of them that wait for jobs.
 	serving, idle int
 	dismissals    int
+	directBusy    bool
 }
 
 // linkState is what the links of one store share.
@@ -48,6 +53,8 @@ type linkState struct {
 type job struct {
 	command *command
 	key     string
+	// awaited says that whoever sends it has nothing to do but wait.
+	awaited bool
 	queued  time.Time
 	done    func(lease.Reply, error)
 }
@@ -60,7 +67,7 @@ type outage struct {
 }
 
 func newLink(client redis.UniversalClient, timeout time.Duration, name string, shared *linkState) *link {
-	l := &link{client: client, timeout: timeout, name: name, shared: shared}
+	l := &link{client: client, timeout: timeout, name: name, shared: shared, direct: bounded(client, timeout)}
 	l.ready.L = &l.mu
 	return l
 }
@@ -84,6 +91,13 @@ func (l *link) send(j job) {
 		j.done(lease.Reply{}, err)
 		return
 	}
+	if l.goesDirect(j) {
+		l.directBusy = true
+		l.running.Add(1)
+		l.mu.Unlock()
+		l.sendDirect(j)
+		return
+	}
 	l.queue = append(l.queue, j)
 	if l.idle == 0 && l.serving < senders {
 		l.serving++
@@ -94,9 +108,23 @@ func (l *link) send(j job) {
 	l.ready.Signal()
 }
 
+func (l *link) named(cause error) error { return fmt.Errorf("%s: %w", l.name, cause) }
+
+// grace is how late a process may wake without having been held up.
+func (l *link) grace() time.Duration { return l.timeout / 5 }
+
+// answer passes on the result of a job that was sent.
+func (l *link) answer(j job) {
+	reply, err := charged(j.command)
+	if err != nil {
+		err = l.trip(err, j.key)
+	}
+	j.done(reply, err)
+}
+
 // trip opens the breaker, and fails the jobs that are not yet sent.
 func (l *link) trip(cause error, keys ...string) error {
-	err := fmt.Errorf("%s: %w", l.name, cause)
+	err := l.named(cause)
 	l.mu.Lock()
 	if l.outage.CompareAndSwap(nil, &outage{keys, err}) {
 		l.shared.outages.Add(1)
@@ -153,7 +181,7 @@ func (l *link) next() []job {
 func (l *link) serve() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	dog := watchdog{grace: l.timeout / 5}
+	dog := watchdog{grace: l.grace()}
 	var commands []*command
 	for jobs := l.next(); len(jobs) > 0; jobs = l.next() {
 		commands = commands[:0]
@@ -173,12 +201,9 @@ func (l *link) serve() {
 		if !dog.disarm() {
 			return
 		}
+		l.timed(jobs[0])
 		for _, j := range jobs {
-			reply, err := charged(j.command)
-			if err != nil {
-				err = l.trip(err, j.key)
-			}
-			j.done(reply, err)
+			l.answer(j)
 		}
 	}
 	l.running.Done()

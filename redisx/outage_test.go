@@ -66,6 +66,61 @@ func TestFrozenRedisHoldsNoCallUp(t *testing.T) {
 	awaitWorking(t, store)
 }
 
+// deafConn cannot time out, like a connection through an SSH tunnel.
+type deafConn struct{ net.Conn }
+
+func (deafConn) SetReadDeadline(time.Time) error { return nil }
+
+// A lone call does its own I/O where it can. Each client here would keep it for
+// ever, on a connection that is open or on a new one.
+func TestALoneCallIsReleasedUnderAnyClient(t *testing.T) {
+	t.Parallel()
+	dial := new(net.Dialer).DialContext
+	for name, configure := range map[string]func(o *redis.Options, stall func()){
+		"no timeouts": func(*redis.Options, func()) {},
+		"no deadlines": func(o *redis.Options, _ func()) {
+			o.ReadTimeout = -2
+			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := dial(ctx, network, addr)
+				return deafConn{conn}, err
+			}
+		},
+		"new connections": func(o *redis.Options, _ func()) { o.ConnMaxLifetime = time.Nanosecond },
+		"a stuck dialer": func(o *redis.Options, stall func()) {
+			o.ConnMaxLifetime = time.Nanosecond
+			o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				stall()
+				return dial(ctx, network, addr)
+			}
+		},
+		"stuck credentials": func(o *redis.Options, stall func()) {
+			o.ConnMaxLifetime = time.Nanosecond
+			o.CredentialsProvider = func() (user, password string) { stall(); return "", "" }
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testserver.StartRedis(t)
+			var stuck sync.RWMutex
+			options := &redis.Options{Addr: server.Addr, ReadTimeout: -1, WriteTimeout: -1, DialTimeout: time.Hour, PoolTimeout: time.Hour, MaxRetries: 100}
+			configure(options, func() { stuck.RLock(); defer stuck.RUnlock() })
+			client := closing(t, redis.NewClient(options))
+			store := startStore(t, client, redisx.WithTimeout(time.Second))
+			awaitWorking(t, store)
+
+			stuck.Lock()
+			defer stuck.Unlock()
+			check(t, server.Signal(syscall.SIGSTOP))
+			eventually(t, "Redis is frozen", func() bool { return !works(store) })
+			eventually(t, "the breaker opens", func() bool { return store.Health().Err != nil })
+			if client.(*redis.Client).Options().ContextTimeoutEnabled {
+				t.Error("the store changed the options of the user's client")
+			}
+			check(t, server.Signal(syscall.SIGCONT))
+		})
+	}
+}
+
 func TestEveryWaitingCallIsReleased(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)

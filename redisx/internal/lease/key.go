@@ -64,7 +64,7 @@ func (k *key) take(cost int, now time.Duration) (policy.Grant, error) {
 	if k.held >= cost && now < k.expires && len(k.waiters) == 0 {
 		k.held -= cost
 		if !k.asking && !k.empty.covers(cost, now) && k.held*3 < k.batch(cost) {
-			k.askAndUnlock(cost)
+			k.askAndUnlock(cost, false)
 		} else {
 			k.mu.Unlock()
 		}
@@ -80,7 +80,7 @@ func (k *key) take(cost int, now time.Duration) (policy.Grant, error) {
 	if k.asking {
 		k.mu.Unlock()
 	} else {
-		k.askAndUnlock(cost)
+		k.askAndUnlock(cost, true)
 	}
 	a := <-answers
 	return a.grant, a.err
@@ -106,7 +106,7 @@ func (k *key) refusal(cost int, now time.Duration) policy.Grant {
 
 // askAndUnlock asks for what the waiters need and a batch besides. The ledger
 // is called unlocked, because it may answer at once.
-func (k *key) askAndUnlock(unit int) {
+func (k *key) askAndUnlock(unit int, awaited bool) {
 	want := -k.held
 	for _, w := range k.waiters {
 		want += w.cost
@@ -116,7 +116,7 @@ func (k *key) askAndUnlock(unit int) {
 	want = max((want+unit-1)/unit, 1) * unit
 	k.asking = true
 	k.mu.Unlock()
-	request := Request{Account: k.account, Limit: k.limit, Unit: unit, Want: want}
+	request := Request{Account: k.account, Limit: k.limit, Unit: unit, Want: want, Awaited: awaited}
 	k.table.ledger.Send(request, func(reply Reply, err error) { k.settle(unit, want, reply, err) })
 }
 
@@ -149,7 +149,7 @@ func (k *key) settle(unit, want int, reply Reply, err error) {
 		k.keep(now)
 	}
 	if len(rest) > 0 {
-		k.askAndUnlock(rest[0].cost)
+		k.askAndUnlock(rest[0].cost, false)
 	} else {
 		k.mu.Unlock()
 	}

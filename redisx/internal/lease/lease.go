@@ -29,8 +29,8 @@ const (
 type Ledger interface {
 	// Account names the balance that q draws on.
 	Account(q policy.Quota) string
-	// Send does not block, and calls done exactly once and soon, possibly
-	// before it returns.
+	// Send calls done exactly once and soon, possibly before it returns. It
+	// blocks only for a request that is Awaited.
 	Send(r Request, done func(Reply, error))
 	// Instances is how many tables share the ledger, or 0 if that is unknown.
 	Instances() int
@@ -49,6 +49,8 @@ type Request struct {
 	Account          string
 	Limit            Limit
 	Unit, Want, Back int
+	// Awaited says that the goroutine which sends it will wait for the reply.
+	Awaited bool
 }
 
 // Reply answers a Request.
