@@ -24,13 +24,16 @@ var (
 	fetchSource string
 	//go:embed lua/move.lua
 	moveSource string
+	//go:embed lua/settings.lua
+	settingsSource string
 
-	bucketScript  = newScript(bucketSource)
-	windowScript  = newScript(windowSource)
-	censusScript  = newScript(censusSource)
-	enqueueScript = newScript(enqueueSource)
-	fetchScript   = newScript(fetchSource)
-	moveScript    = newScript(moveSource)
+	bucketScript   = newScript(bucketSource)
+	windowScript   = newScript(windowSource)
+	censusScript   = newScript(censusSource)
+	enqueueScript  = newScript(enqueueSource)
+	fetchScript    = newScript(fetchSource)
+	moveScript     = newScript(moveSource)
+	settingsScript = newScript(settingsSource)
 )
 
 // script stands in for redis.Script, whose commands the client may repeat.

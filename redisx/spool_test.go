@@ -384,6 +384,28 @@ func TestUnreadableRecordIsKeptWhole(t *testing.T) {
 	}
 }
 
+func TestAWorkerWarnsOfARedisThatCanLoseCalls(t *testing.T) {
+	t.Parallel()
+	for want, settings := range map[string][]string{
+		`needs="appendonly yes"`:              nil,
+		`needs="maxmemory-policy noeviction"`: {"--appendonly", "yes", "--maxmemory-policy", "allkeys-lru"},
+		"":                                    {"--appendonly", "yes"},
+	} {
+		var log strings.Builder
+		spool := redisx.NewSpool(testserver.StartRedis(t, settings...).Client(), patient,
+			redisx.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		stop := work(t, spool, func(context.Context, policy.QueuedCall) error { return nil })
+		for _, key := range []string{"a", "b"} {
+			enqueue(t, spool, key)
+			awaitLength(t, spool, 0, 0)
+		}
+		stop()
+		if got := log.String(); !strings.Contains(got, want) || strings.Count(got, "\n") != min(len(want), 1) {
+			t.Errorf("%v: logged %q, want %q once", settings, got, want)
+		}
+	}
+}
+
 func TestCallThatCannotBeBuriedStays(t *testing.T) {
 	t.Parallel()
 	client := testserver.StartRedis(t).Client()

@@ -65,6 +65,8 @@ type worker struct {
 	slots     chan struct{}
 	backoff   backoff
 	redisAway bool
+	// vetted is set once the settings of Redis have been looked at.
+	vetted bool
 }
 
 // awaitTurn waits for a free slot and the end of any backoff.
@@ -104,7 +106,11 @@ func (w *worker) fetch(ctx context.Context) []entry {
 	} else if err == nil && w.redisAway {
 		w.log.Info("spillway: the queue can be read again")
 	}
-	w.redisAway = err != nil
+	if err == nil && !w.vetted {
+		w.warnOfLoss(ctx)
+	}
+	// What answers after an outage may be another server.
+	w.redisAway, w.vetted = err != nil, err == nil
 	if len(entries) == 0 {
 		w.backoff.skipped()
 	}
