@@ -170,6 +170,18 @@ func TestARefusedPolicyIsShownUntilAGoodOneComes(t *testing.T) {
 	}
 }
 
+func TestTiersThatAreCredentialsAreHidden(t *testing.T) {
+	r := newRig(t, `inbound: {limits: [
+		{rate: 1/s, tier: "header:X-Api-Key", tiers: {sk_live_1: {rate: 77/s}}},
+		{rate: 1/s, tier: "header:X-Plan", tiers: {gold: {rate: 9/s}}}]}`)
+	if text := r.report("").PolicyText; strings.Contains(text, "sk_live_1") || !strings.Contains(text, "77/s") || !strings.Contains(text, "gold") {
+		t.Errorf("got\n%s", text)
+	}
+	if _, kept := r.engine.Config().Inbound.Limits[0].Tiers["sk_live_1"]; !kept {
+		t.Error("the engine's own policy was changed")
+	}
+}
+
 func TestHistoryIsThereBeforeAnyoneLooksAndIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, `outbound: {defaults: {breaker: off, limits: [{rate: 40/s}]}}`)

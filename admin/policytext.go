@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/spillway/spillway/internal/headers"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -25,7 +27,23 @@ func policyText(cfg policy.Config) string {
 	return text.String()
 }
 
+// withoutSecrets numbers the tiers of a limit that picks them by a credential,
+// since their names are then API keys or tokens.
+func withoutSecrets(l policy.Limit) policy.Limit {
+	if _, name, _ := strings.Cut(string(l.Tier), ":"); headers.Credential(name) {
+		numbered := map[string]policy.Tier{}
+		for i, secret := range slices.Sorted(maps.Keys(l.Tiers)) {
+			numbered[fmt.Sprintf("(hidden %d)", i+1)] = l.Tiers[secret]
+		}
+		l.Tiers = numbered
+	}
+	return l
+}
+
 func nodeOf(v reflect.Value) *yaml.Node {
+	if l, ok := v.Interface().(policy.Limit); ok {
+		v = reflect.ValueOf(withoutSecrets(l))
+	}
 	if word, ok := wordOf(v); ok {
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: word}
 	}
