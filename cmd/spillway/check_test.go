@@ -131,8 +131,17 @@ func TestCheckWorstAmplification(t *testing.T) {
 	}
 }
 
+func TestCheckNotesAClusterLimitWithNoFleetSize(t *testing.T) {
+	for cluster, want := range map[string]int{"{}": 1, "{instances: 1}": 0, "{on_failure: refuse}": 0} {
+		paths := servicePolicies(t, "cluster: "+cluster+"\ninbound: {limits: {rate: 9/s, scope: cluster}, rules: [{http: /a}, {http: /b}]}")
+		if notes := checkReport(t, paths...).Notes; len(notes) != want || want > 0 && !strings.Contains(notes[0].Message, "set cluster.instances") {
+			t.Errorf("cluster: %s: got %v", cluster, notes)
+		}
+	}
+}
+
 func TestCheckInputs(t *testing.T) {
-	if report := checkReport(t, examplePolicyPath, examplePolicyPath); len(report.Findings) != 0 || report.Files != 1 || report.Notes[0].Kind != check.Link {
+	if report := checkReport(t, examplePolicyPath, examplePolicyPath); len(report.Findings) != 0 || report.Files != 1 || report.Notes[1].Kind != check.Link {
 		t.Errorf("the example: %+v", report)
 	}
 	twice := slices.Concat(servicePolicies(t, ""), servicePolicies(t, ""))

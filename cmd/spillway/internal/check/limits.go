@@ -74,3 +74,19 @@ func (c *checker) callerLimit(r *rule) {
 		}
 	}
 }
+
+// fleetSize points out a cluster limit that an instance would take whole, were
+// it to start while the store is away.
+func (c *checker) fleetSize(s *service) {
+	if s.written.Cluster.Instances != 0 || s.resolved.Cluster.OnFailure != policy.ShareRate {
+		return
+	}
+	for _, r := range slices.Concat(s.inbound, s.outbound) {
+		for _, l := range r.limits() {
+			if l.Scope == policy.ClusterWide {
+				c.note(Limit, s.written.Locate(l.key+".scope"), "each instance that starts while the store is away admits this whole rate; set cluster.instances to the usual number")
+				return
+			}
+		}
+	}
+}

@@ -45,6 +45,7 @@ func (c *checker) service(s *service, now time.Time) {
 		}
 	}
 	c.uncalled(s)
+	c.fleetSize(s)
 }
 
 func (c *checker) hedge(r *rule) {
