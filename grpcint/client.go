@@ -19,25 +19,28 @@ import (
 // grpc.WithDisableRetry too.
 func UnaryClientInterceptor(engine *policy.Engine) grpc.UnaryClientInterceptor {
 	engine.Require(policy.GRPC, checkStatics)
-	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		call := describe(cc, method, opts)
-		if _, ok := reply.(proto.Message); !ok && reflect.ValueOf(reply).Kind() != reflect.Pointer {
-			call.Once = true // There is no making a second reply for a second attempt.
-		}
-		u := unary{method, req, reply, cc, invoker, opts}
-		r := policy.Send(ctx, engine, call, u, unaryCarrier{})
-		var err error
-		if r.Err != nil {
-			err = replyError(&r)
-		}
-		u.deliver(r.Answer, err)
-		finish(opts, err)
-		return err
-	}
+	return client{engine}.unary
 }
 
-func describe(cc *grpc.ClientConn, method string, opts []grpc.CallOption) policy.Call {
-	call := policy.Call{Protocol: policy.GRPC, Target: cc.Target(), Method: methodName(method), Message: outgoing{}}
+func (c client) unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	u := unary{method, req, reply, cc, invoker, opts}
+	var call policy.Call
+	describe(&call, cc, method, opts)
+	if _, ok := reply.(proto.Message); !ok && reflect.ValueOf(reply).Kind() != reflect.Pointer {
+		call.Once = true // There is no making a second reply for a second attempt.
+	}
+	r := policy.Send(ctx, c.engine, &call, u, unaryCarrier{})
+	var err error
+	if r.Err != nil {
+		err = replyError(&r)
+	}
+	u.deliver(r.Answer, err)
+	finish(opts, err)
+	return err
+}
+
+func describe(call *policy.Call, cc *grpc.ClientConn, method string, opts []grpc.CallOption) {
+	call.Protocol, call.Target, call.Method, call.Message = policy.GRPC, cc.Target(), methodName(method), outgoing{}
 	for _, opt := range opts {
 		switch opt.(type) {
 		case idempotentOption:
@@ -46,7 +49,6 @@ func describe(cc *grpc.ClientConn, method string, opts []grpc.CallOption) policy
 			call.HasDefault = true
 		}
 	}
-	return call
 }
 
 // unary is a call, across its attempts.
@@ -64,22 +66,28 @@ type received struct {
 	// reply is nil if the attempt wrote to the caller's.
 	reply           any
 	header, trailer metadata.MD
-	peer            peer.Peer
+	// peer is nil unless someone needs it.
+	peer *peer.Peer
 	// opts saves an allocation in most calls.
-	opts [3]grpc.CallOption
+	opts [1]grpc.CallOption
 }
 
 type unaryReply = policy.Reply[*received]
 
 type unaryCarrier struct{}
 
-func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) unaryReply {
+func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) (r unaryReply) {
 	got, reply := new(received), u.reply
+	r.Answer = got
 	if attempt.Racing {
 		got.reply = newLike(u.reply)
 		reply = got.reply
 	}
-	opts := append(got.opts[:0], grpc.Trailer(&got.trailer), grpc.Peer(&got.peer))
+	opts := append(got.opts[:0], grpc.Trailer(&got.trailer))
+	if _, asked := option[grpc.PeerCallOption](u.opts); asked || attempt.Unsent {
+		got.peer = new(peer.Peer)
+		opts = append(opts, grpc.Peer(got.peer))
+	}
 	for _, opt := range u.opts {
 		switch opt.(type) {
 		case grpc.HeaderCallOption:
@@ -94,7 +102,10 @@ func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) u
 	}
 
 	err := u.invoker(tell(ctx, &attempt), u.method, u.req, reply, u.cc, opts...)
-	r := unaryReply{Answer: got, Err: err, Result: result(err, got.trailer)}
+	if err == nil {
+		return r
+	}
+	r.Err, r.Result = err, result(err, got.trailer)
 	if req, ok := u.req.(proto.Message); ok && r.Result.Status == classify.Internal {
 		// A request that cannot be encoded, as with a user's invalid UTF-8, never left.
 		if _, err := proto.Marshal(req); err != nil {
@@ -102,7 +113,7 @@ func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) u
 		}
 	}
 	// gRPC names the peer as soon as it has a stream to it.
-	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer.Addr == nil
+	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer != nil && got.peer.Addr == nil
 	return r
 }
 
@@ -127,7 +138,9 @@ func (u *unary) deliver(got *received, err error) {
 		case grpc.TrailerCallOption:
 			*opt.TrailerAddr = got.trailer
 		case grpc.PeerCallOption:
-			*opt.PeerAddr = got.peer
+			if got.peer != nil {
+				*opt.PeerAddr = *got.peer
+			}
 		}
 	}
 }

@@ -20,28 +20,31 @@ import (
 // call, and holds its permits until it is read to its end or cancelled. A server
 // stream is retried until its first message; client and bidi streams never are.
 func StreamClientInterceptor(engine *policy.Engine) grpc.StreamClientInterceptor {
-	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		call := describe(cc, method, opts)
-		// gRPC would run the caller's OnFinish for each attempt.
-		_, watched := option[grpc.OnFinishCallOption](opts)
-		call.Stream, call.Once = true, desc.ClientStreams || watched
+	return client{engine}.stream
+}
 
-		s := &clientStream{desc: desc, cc: cc, method: method, streamer: streamer, opts: opts}
-		reply := policy.Send(ctx, engine, call, s, streamCarrier{})
-		if reply.Err != nil {
-			err := replyError(&reply)
-			if !s.opened {
-				finish(opts, err)
-			}
-			return nil, err
+func (c client) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	var call policy.Call
+	describe(&call, cc, method, opts)
+	// gRPC would run the caller's OnFinish for each attempt.
+	_, watched := option[grpc.OnFinishCallOption](opts)
+	call.Stream, call.Once = true, desc.ClientStreams || watched
+
+	s := &clientStream{desc: desc, cc: cc, method: method, streamer: streamer, opts: opts}
+	reply := policy.Send(ctx, c.engine, &call, s, streamCarrier{})
+	if reply.Err != nil {
+		err := replyError(&reply)
+		if !s.opened {
+			finish(opts, err)
 		}
-		if reply.Lease == nil {
-			return reply.Answer, nil
-		}
-		s.pacer = reply.Lease.Pacer()
-		s.current.Store(&leased{reply.Answer, reply.Lease})
-		return s, nil
+		return nil, err
 	}
+	if reply.Lease == nil {
+		return reply.Answer, nil
+	}
+	s.pacer = reply.Lease.Pacer()
+	s.follow(&reply)
+	return s, nil
 }
 
 type streamReply = policy.Reply[*opened]
@@ -74,6 +77,11 @@ type clientStream struct {
 	// The rest belong to the receiver. failure is the error that ended the stream.
 	answered bool
 	failure  error
+}
+
+func (s *clientStream) follow(reply *streamReply) {
+	reply.Lease.Watch()
+	s.current.Store(&leased{reply.Answer, reply.Lease})
 }
 
 type streamCarrier struct{}
@@ -125,6 +133,9 @@ func (s *clientStream) SendMsg(m any) error {
 func (s *clientStream) RecvMsg(m any) error {
 	for s.failure == nil {
 		c := s.current.Load()
+		if !s.answered {
+			c.lease.Waiting(true)
+		}
 		switch err := c.RecvMsg(m); {
 		case err == nil:
 			if !s.desc.ServerStreams { // Nobody will read an EOF.
@@ -142,7 +153,7 @@ func (s *clientStream) RecvMsg(m any) error {
 			return err
 		default:
 			if reply := c.lease.Retry(result(err, c.Trailer()), err); reply.Open {
-				s.current.Store(&leased{reply.Answer, reply.Lease})
+				s.follow(&reply)
 			} else {
 				s.failure = replyError(&reply)
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/headers"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -24,7 +26,7 @@ var errNotProto = errors.New("its messages are not protocol buffers")
 type stored struct {
 	cc     *grpc.ClientConn
 	reply  []byte
-	header metadata.MD
+	header headers.Frozen
 }
 
 func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint) bool {
@@ -33,8 +35,8 @@ func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint
 		return false
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(req)
-	f.Add(fmt.Sprintf("%p", u.cc))
-	f.Add(string(encoded))
+	f.Add(strconv.FormatUint(uint64(reflect.ValueOf(u.cc).Pointer()), 16))
+	f.AddBytes(encoded)
 	md, _ := metadata.FromOutgoingContext(ctx)
 	f.AddHeaders(md)
 	authority, _ := option[grpc.AuthorityOverrideCallOption](u.opts)
@@ -58,21 +60,15 @@ func (unaryCarrier) Keep(u unary, answer *received, keep func(policy.Kept)) {
 		keep(policy.Kept{})
 		return
 	}
-	encoded, err := proto.Marshal(reply)
+	encoded, err := proto.MarshalOptions{UseCachedSize: true}.Marshal(reply)
 	if err != nil {
 		keep(policy.Kept{})
 		return
 	}
-	copied := &stored{u.cc, encoded, header.Copy()}
-	copied.header.Delete("set-cookie")
-	kept := policy.Kept{Copy: copied, Size: cap(encoded)}
+	copied := &stored{u.cc, encoded, headers.Freeze(header)}
+	kept := policy.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size()}
 	if age := header["age"]; len(age) > 0 {
 		kept.Age, _ = classify.Count(age[0], time.Second)
-	}
-	for name, values := range copied.header {
-		for _, value := range values {
-			kept.Size += len(name) + len(value) + 48
-		}
 	}
 	keep(kept)
 }
@@ -83,7 +79,7 @@ func (unaryCarrier) Restore(u unary, kept policy.Kept, served policy.Served) una
 	if !isProto {
 		return unaryReply{Err: errNotProto}
 	}
-	got := &received{header: copied.header.Copy()}
+	got := &received{header: copied.header.Thaw()}
 	if served.Kind != "" {
 		got.header.Set(keyFallback, string(served.Kind))
 		got.header.Set("age", strconv.Itoa(int(served.Age/time.Second)))

@@ -15,6 +15,13 @@ import (
 	"github.com/spillway/spillway/policy"
 )
 
+// The interceptors are methods of these. A closure would be compiled again in
+// its caller's package, where it allocates more.
+type (
+	client struct{ engine *policy.Engine }
+	server struct{ engine *policy.Engine }
+)
+
 // DialOptions puts the outbound policy on a connection. It also turns off gRPC's
 // own retries, which ignore idempotency and would multiply ours.
 func DialOptions(engine *policy.Engine) []grpc.DialOption {

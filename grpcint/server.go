@@ -18,21 +18,23 @@ import (
 // through it.
 func UnaryServerInterceptor(engine *policy.Engine) grpc.UnaryServerInterceptor {
 	engine.Require(policy.GRPC, checkStatics)
-	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-		call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}}
-		admission, refusal := engine.Admit(ctx, call)
-		if refusal.Rejection != nil {
-			return refuse(ctx, call.Method, refusal)
-		}
-		if admission == nil {
-			return handler(ctx, req)
-		}
-		code := classify.NoStatus
-		defer func() { admission.Done(code) }()
-		reply, err = handler(admission.Context(), req)
-		code, err = answer(ctx, admission, err)
-		return reply, err
+	return server{engine}.unary
+}
+
+func (s server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+	call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}}
+	admission, refusal := s.engine.Admit(ctx, &call)
+	if refusal.Rejection != nil {
+		return refuse(ctx, call.Method, refusal)
 	}
+	if admission == nil {
+		return handler(ctx, req)
+	}
+	code := classify.NoStatus
+	defer func() { admission.Done(code) }()
+	reply, err = handler(admission.Context(), req)
+	code, err = answer(ctx, admission, err)
+	return reply, err
 }
 
 func refuse(ctx context.Context, method string, refusal policy.Refusal) (any, error) {

@@ -14,28 +14,30 @@ import (
 // StreamServerInterceptor puts the inbound policy on streams. A stream is one
 // call, and holds its permits until its handler returns.
 func StreamServerInterceptor(engine *policy.Engine) grpc.StreamServerInterceptor {
-	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		ctx := stream.Context()
-		call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}, Stream: true}
-		admission, refusal := engine.Admit(ctx, call)
-		if refusal.Rejection != nil {
-			_, err := refuse(ctx, call.Method, refusal)
-			return err
-		}
-		if admission == nil {
-			return handler(srv, stream)
-		}
-		serve := func() (err error) {
-			code := classify.NoStatus
-			defer func() { admission.Done(code) }()
-			code, err = answer(ctx, admission, handler(srv, &serverStream{stream, admission.Context(), admission.Pacer()}))
-			return err
-		}
-		if admission.Shortened() {
-			return serveUntil(admission.Context(), engine, serve)
-		}
-		return serve()
+	return server{engine}.stream
+}
+
+func (s server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	ctx := stream.Context()
+	call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}, Stream: true}
+	admission, refusal := s.engine.Admit(ctx, &call)
+	if refusal.Rejection != nil {
+		_, err := refuse(ctx, call.Method, refusal)
+		return err
 	}
+	if admission == nil {
+		return handler(srv, stream)
+	}
+	serve := func() (err error) {
+		code := classify.NoStatus
+		defer func() { admission.Done(code) }()
+		code, err = answer(ctx, admission, handler(srv, &serverStream{stream, admission.Context(), admission.Pacer()}))
+		return err
+	}
+	if admission.Shortened() {
+		return serveUntil(admission.Context(), s.engine, serve)
+	}
+	return serve()
 }
 
 // serveUntil ends the stream at a deadline that the transport does not know of.

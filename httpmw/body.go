@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"runtime"
+	"sync"
 	"sync/atomic"
 
 	"github.com/spillway/spillway/classify"
@@ -16,9 +17,12 @@ type lease = policy.Lease[*http.Response]
 // body ends its call when it ends.
 type body struct {
 	io.ReadCloser
-	lease   lease
-	cleanup runtime.Cleanup
-	closing atomic.Bool
+	lease lease
+	seat  *atomic.Pointer[body]
+	// watched is done once the body is watched, or has no more need to be.
+	watched        sync.Once
+	cleanup        runtime.Cleanup
+	closing, ended atomic.Bool
 	// The caller gets a copy of the response, because HTTP/2 holds on to the
 	// original, and would keep a dropped body from being collected.
 	original *http.Response
@@ -39,20 +43,31 @@ func (u upgraded) CloseWrite() error {
 	return http.ErrNotSupported
 }
 
-func hold(resp *http.Response, l lease) *http.Response {
+func (t *transport) hold(resp *http.Response, l lease) *http.Response {
 	b := &body{ReadCloser: resp.Body, lease: l, original: resp, response: *resp}
-	// A body that is dropped unclosed must not keep its permits for ever.
-	b.cleanup = runtime.AddCleanup(b, lease.Abandon, l)
 	b.response.Body = b
 	if w, ok := resp.Body.(io.Writer); ok {
 		b.response.Body = upgraded{b, w}
 	}
+	t.lookout.add(b)
 	return &b.response
 }
 
+// watch keeps a body that is cancelled, or dropped unclosed, from holding its
+// permits for ever.
+func (b *body) watch() {
+	b.watched.Do(func() {
+		b.lease.Watch()
+		b.cleanup = runtime.AddCleanup(b, lease.Abandon, b.lease)
+	})
+}
+
 func (b *body) Read(p []byte) (int, error) {
+	b.lease.Waiting(true)
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && !b.closing.Load() {
+	if err == nil {
+		b.lease.Waiting(false)
+	} else if !b.closing.Load() {
 		if errors.Is(err, io.EOF) {
 			b.response.Trailer = b.original.Trailer
 			b.end(nil)
@@ -70,7 +85,13 @@ func (b *body) Close() error {
 }
 
 func (b *body) end(err error) {
-	b.cleanup.Stop()
+	if b.ended.Swap(true) {
+		return
+	}
+	if !b.seat.CompareAndSwap(b, nil) {
+		b.watched.Do(func() {})
+		b.cleanup.Stop()
+	}
 	b.lease.End(classify.Error(err), err)
 	runtime.KeepAlive(b)
 }

@@ -37,6 +37,7 @@ type handler struct {
 	engine  *policy.Engine
 	next    http.Handler
 	pattern func(policy.Message) string
+	advice  adviceCache
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -50,13 +51,13 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 
-	switch admission, refusal := h.engine.Admit(r.Context(), call); {
+	switch admission, refusal := h.engine.Admit(r.Context(), &call); {
 	case admission != nil:
 		h.serve(w, r, admission)
 	case refusal.Static != nil:
 		writeStatic(w, refusal.Static)
 	case refusal.Rejection != nil:
-		writeRejection(w, refusal.Rejection)
+		h.writeRejection(w, refusal.Rejection)
 	default:
 		h.next.ServeHTTP(w, r)
 	}

@@ -4,11 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net/http"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
@@ -60,43 +56,19 @@ func ownReason(values []string) bool {
 	return p != nil && &p.reason[0] == &values[0]
 }
 
-func writeRejection(w http.ResponseWriter, rejection *policy.Rejection) {
+func (h *handler) writeRejection(w http.ResponseWriter, rejection *policy.Rejection) {
 	p, header := rejections[rejection.Reason], w.Header()
 	header[headerRejectReason] = p.reason
 	if rejection.RetryAfter <= 0 {
 		header[headerShouldRetry] = no
-		p.write(w, header)
-		return
-	}
-	seconds := strconv.FormatInt(int64((rejection.RetryAfter-1)/time.Second)+1, 10)
-	values := &[3]string{seconds}
-	header[headerRetryAfter] = values[0:1:1]
-	if rejection.Reason == policy.RateLimited {
-		values[1], values[2] = rateLimitHeaders(rejection, seconds)
-		header[headerRateLimit], header[headerRateLimitPolicy] = values[1:2:2], values[2:3:3]
+	} else {
+		a := h.advice.on(rejection)
+		header[headerRetryAfter] = a.retryAfter[:]
+		if rejection.Reason == policy.RateLimited {
+			header[headerRateLimit], header[headerRateLimitPolicy] = a.state[:], a.quota[:]
+		}
 	}
 	p.write(w, header)
-}
-
-// rateLimitHeaders follows draft 11 of the IETF's RateLimit headers, whose
-// quota and window are whole numbers and whose name is printable ASCII.
-func rateLimitHeaders(rejection *policy.Rejection, seconds string) (state, quota string) {
-	name := strings.Map(func(r rune) rune {
-		if r < ' ' || r > '~' || r == '"' || r == '\\' {
-			return '_'
-		}
-		return r
-	}, rejection.Rule)
-	rate := rejection.Rate
-	window := math.Ceil(max(rate.Per.Seconds(), 1/rate.PerSecond()))
-
-	text := append(append(append(make([]byte, 0, 128), '"'), name...), `";r=0;t=`...)
-	text = append(text, seconds...)
-	split := len(text)
-	text = append(append(append(text, '"'), name...), `";q=`...)
-	text = strconv.AppendInt(text, int64(math.Round(rate.PerSecond()*window)), 10)
-	both := string(strconv.AppendInt(append(text, ";w="...), int64(window), 10))
-	return both[:split], both[split:]
 }
 
 // writeUnavailable answers for a dependency's rejection, whose status and

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/headers"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -20,7 +21,7 @@ import (
 // stored is a whole response.
 type stored struct {
 	status int
-	header http.Header
+	header headers.Frozen
 	body   []byte
 }
 
@@ -33,12 +34,12 @@ func (t *transport) Identify(_ context.Context, out outgoing, f *policy.Fingerpr
 		return false
 	}
 	f.Add(t.id)
-	for _, field := range [...]string{out.Host, out.URL.Scheme, out.URL.User.String(), out.URL.Host, out.URL.RequestURI()} {
+	for _, field := range [...]string{out.Host, out.URL.Scheme, out.URL.User.String(), out.URL.Host, out.URL.Opaque, out.URL.EscapedPath(), out.URL.RawQuery} {
 		f.Add(field)
 	}
 	f.AddHeaders(out.Header)
 	body, err := out.bodyBytes()
-	f.Add(string(body))
+	f.AddBytes(body)
 	return err == nil
 }
 
@@ -76,14 +77,8 @@ func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)
 		keep(policy.Kept{})
 		return
 	}
-	copied := &stored{status: resp.StatusCode, header: resp.Header.Clone()}
-	delete(copied.header, "Set-Cookie")
-	for name, values := range copied.header {
-		for _, value := range values {
-			kept.Size += len(name) + len(value) + 48
-		}
-	}
-	kept.Copy = copied
+	copied := &stored{status: resp.StatusCode, header: headers.Freeze(resp.Header)}
+	kept.Copy, kept.Size = copied, copied.header.Size()
 	if resp.Body == http.NoBody || out.Method == http.MethodHead {
 		keep(kept)
 		return
@@ -108,7 +103,7 @@ func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool
 		return kept, false
 	}
 	for name := range members(resp.Header["Vary"]) {
-		if name == "*" || !new(policy.Fingerprint).Covers(name) {
+		if name == "*" || headers.Volatile(name) {
 			return kept, false
 		}
 	}
@@ -123,7 +118,7 @@ func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool
 
 func (*transport) Restore(out outgoing, kept policy.Kept, served policy.Served) reply {
 	copied := kept.Copy.(*stored)
-	resp := newResponse(out.Request, copied.status, copied.header.Clone(), copied.body)
+	resp := newResponse(out.Request, copied.status, copied.header.Thaw(), copied.body)
 	if served.Kind != "" {
 		resp.Header.Set(policy.HeaderFallback, string(served.Kind))
 		resp.Header.Set("Age", strconv.Itoa(int(served.Age/time.Second)))

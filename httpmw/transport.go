@@ -60,7 +60,8 @@ type transport struct {
 	defaults map[string]func(*http.Request, error) (*http.Response, error)
 	// id keeps one client's stored answers from another, whose base may hold
 	// other credentials.
-	id string
+	id      string
+	lookout lookout
 }
 
 // outgoing is a request, across its attempts.
@@ -84,12 +85,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	call.Stream = len(req.Header["Upgrade"]) > 0 || strings.HasPrefix(first(req.Header, "Accept"), eventStream)
 
-	reply := policy.Send(req.Context(), t.engine, call, out, t)
+	reply := policy.Send(req.Context(), t.engine, &call, out, t)
 	if reply.Err != nil {
 		return nil, reply.Err
 	}
 	if reply.Lease != nil {
-		return hold(reply.Answer, reply.Lease), nil
+		return t.hold(reply.Answer, reply.Lease), nil
 	}
 	return reply.Answer, nil
 }
@@ -156,8 +157,10 @@ func tell(req *http.Request, attempt *policy.Attempt) http.Header {
 	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && !attempt.Scrub && !attempt.Racing {
 		return req.Header
 	}
-	header := make(http.Header, len(req.Header)+1)
-	maps.Copy(header, req.Header)
+	header := maps.Clone(req.Header)
+	if header == nil {
+		header = http.Header{}
+	}
 	if attempt.Timeout > 0 {
 		header[headerTimeout] = []string{strconv.FormatInt(max(attempt.Timeout.Milliseconds(), 1), 10)}
 		delete(header, headerBodyTimeout) // A proxy may have copied its caller's.

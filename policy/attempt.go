@@ -13,7 +13,7 @@ import (
 
 // attempt is one sending of a call, and what it holds.
 type attempt struct {
-	start instant
+	start time.Duration
 	// ended is when its reply came.
 	ended  time.Duration
 	ticket breaker.Ticket
@@ -29,11 +29,11 @@ type attempt struct {
 
 // admit takes the permits for one attempt, and queues for a limit only if it
 // may. It allocates nothing but a rejection.
-func (o *outbound) admit(a *attempt, now instant, mayQueue bool) *Rejection {
-	if o.ctx.Err() != nil || o.due-now.Duration < deadline.Least/2 {
+func (o *outbound) admit(a *attempt, now time.Duration, mayQueue bool) *Rejection {
+	if o.ctx.Err() != nil || o.due-now < deadline.Least/2 {
 		return o.rejection(DeadlineTooShort, 0)
 	}
-	if o.rule.Throttle == On && !o.target.throttle.Allow(int(o.priority-Low), now.Duration) {
+	if o.rule.Throttle == On && !o.target.throttle.Allow(int(o.priority-Low), now) {
 		if rejection := o.refuse(o.rule.shadow, Throttled, time.Second); rejection != nil {
 			return rejection
 		}
@@ -42,7 +42,7 @@ func (o *outbound) admit(a *attempt, now instant, mayQueue bool) *Rejection {
 		var wait time.Duration
 		allowed := false
 		if o.rule.Breaker.Force != ForceOpen {
-			a.ticket, wait, allowed = o.breaker.Allow(o.ctx, &o.rule.breaker, now.Duration)
+			a.ticket, wait, allowed = o.breaker.Allow(o.ctx, &o.rule.breaker, now)
 			o.reportBreaker()
 		}
 		if !allowed {
@@ -55,11 +55,11 @@ func (o *outbound) admit(a *attempt, now instant, mayQueue bool) *Rejection {
 	// Queueing must leave the call time enough to succeed.
 	due := o.due - 2*o.latency.Usual()
 	if !mayQueue {
-		due = now.Duration
+		due = now
 	}
 	var buffer [4]receipt
 	if _, rejection := o.permit(&now, due, buffer[:0]); rejection != nil {
-		o.settle(a, now.Duration, breaker.Ignored)
+		o.settle(a, now, breaker.Ignored)
 		return rejection
 	}
 	a.start, a.inBulkhead = now, true
@@ -77,14 +77,16 @@ func (x *exchange[Q, A]) try(a *attempt, reply *Reply[A]) {
 	if delay, ok := x.hedgeDelay(a); ok {
 		x.race(a, reply, delay)
 	} else {
-		x.send(a, x.begin(x.below, a), reply)
+		var told Attempt
+		x.begin(x.below, a, &told)
+		x.send(a, &told, reply)
 	}
 	returned = true
 }
 
 // begin gives an attempt its context, and works out what to tell the peer.
-func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
-	told := Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping, Scrub: o.claims}
+func (o *outbound) begin(parent context.Context, a *attempt, told *Attempt) {
+	*told = Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping, Scrub: o.claims, Unsent: o.rule.Retry.Unsent == On}
 	o.attempts++
 	if o.isRetry {
 		told.Retry = 1
@@ -93,7 +95,7 @@ func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
 		told.Priority, told.Caller, told.Scrub = o.priority, o.policy.Service, true
 	}
 
-	left, limit := o.due-a.start.Duration, o.rule.AttemptTimeout
+	left, limit := o.due-a.start, o.rule.AttemptTimeout
 	a.limited = limit > 0 && limit < left
 	if o.due != never {
 		told.Timeout = left
@@ -105,7 +107,7 @@ func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
 		left = told.Timeout
 	}
 	if a.ctx = parent; o.due != never || a.limited && !o.lingers() {
-		a.ctx, a.stop = context.WithDeadline(parent, a.start.wall.Add(left))
+		a.ctx, a.stop = context.WithDeadline(parent, o.engine.wall(a.start).Add(left))
 	}
 
 	// The wait for a body or a stream to begin has a timeout that then lifts.
@@ -114,7 +116,7 @@ func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
 	case a.limited:
 		var shown time.Time
 		if !o.call.Stream {
-			shown = a.start.wall.Add(limit)
+			shown = o.engine.wall(a.start).Add(limit)
 		}
 		a.watchdog = deadline.Watch(a.ctx, limit, shown)
 		a.ctx = a.watchdog
@@ -122,12 +124,11 @@ func (o *outbound) begin(parent context.Context, a *attempt) Attempt {
 		a.watchdog = deadline.Watch(a.ctx, deadline.Default, time.Time{})
 		a.ctx, told.Clock = a.watchdog, a.watchdog
 	}
-	return told
 }
 
 // send makes the attempt and judges its reply. Unless that is a healthy one
 // that goes on, the breaker hears of it here.
-func (x *exchange[Q, A]) send(a *attempt, told Attempt, reply *Reply[A]) {
+func (x *exchange[Q, A]) send(a *attempt, told *Attempt, reply *Reply[A]) {
 	returned := false
 	defer func() {
 		if !returned { // A panic is the program's fault, not the dependency's.
@@ -138,13 +139,13 @@ func (x *exchange[Q, A]) send(a *attempt, told Attempt, reply *Reply[A]) {
 	}()
 	ctx := a.ctx
 	var inner *scope
-	if x.call.Protocol == Func && (x.idempotent() && x.rule.Retry.Attempts > 1 || x.rule.Priority != 0 || x.key != "") {
+	if x.call.Protocol == Func && (x.idempotent() && x.rule.Retry.Attempts > 1 || x.rule.Priority != 0) {
 		// A function may make calls of its own, whose retries must not multiply ours.
-		inner = &scope{Context: ctx, known: terms{x.priority, told.Retry > 0, x.claims}, key: x.key}
+		inner = &scope{Context: ctx, known: terms{x.priority, told.Retry > 0, x.claims}}
 		ctx = inner
 	}
 	if x.rule.Fault == nil || !x.inject(a, reply) {
-		*reply = x.carrier.Send(ctx, x.payload, told)
+		*reply = x.carrier.Send(ctx, x.payload, *told)
 	}
 	if a.watchdog != nil {
 		a.watchdog.Disarm()
@@ -156,7 +157,7 @@ func (x *exchange[Q, A]) send(a *attempt, told Attempt, reply *Reply[A]) {
 
 	verdict := x.judge(a, &reply.Result, &reply.Err, a.ended)
 	if verdict != breaker.Ignored && !x.call.Stream {
-		x.latency.Add(a.ended-a.start.Duration, verdict == breaker.Success)
+		x.latency.Add(a.ended-a.start, verdict == breaker.Success)
 	}
 	// A body or a stream can still fail, so it counts when it ends. Only a probe
 	// cannot wait that long.
@@ -170,7 +171,7 @@ func (x *exchange[Q, A]) send(a *attempt, told Attempt, reply *Reply[A]) {
 // the dependency.
 func (x *exchange[Q, A]) inject(a *attempt, reply *Reply[A]) bool {
 	f := x.rule.Fault
-	if !a.start.wall.Before(f.Until) || rand.Float64() >= float64(f.Ratio) {
+	if !x.engine.wall(a.start).Before(f.Until) || rand.Float64() >= float64(f.Ratio) {
 		return false
 	}
 	status := f.Status
@@ -191,24 +192,24 @@ func (x *exchange[Q, A]) inject(a *attempt, reply *Reply[A]) bool {
 }
 
 // settle tells the breaker how the attempt went, once.
-func (o *outbound) settle(a *attempt, now time.Duration, verdict breaker.Verdict) {
-	if !a.unsettled || !o.breaks {
+func (p *progress) settle(a *attempt, now time.Duration, verdict breaker.Verdict) {
+	if !a.unsettled || !p.breaks {
 		return
 	}
 	a.unsettled = false
 	var took time.Duration
-	if !o.call.Stream {
-		took = a.ended - a.start.Duration
+	if !p.stream {
+		took = a.ended - a.start
 	}
-	o.breaker.Record(o.ctx, &o.rule.breaker, a.ticket, now, took, verdict)
-	o.reportBreaker()
+	p.breaker.Record(p.ctx, &p.rule.breaker, a.ticket, now, took, verdict)
+	p.reportBreaker()
 }
 
 // release gives back the attempt's place in the bulkhead, once.
-func (o *outbound) release(a *attempt) {
+func (p *progress) release(a *attempt) {
 	if a.inBulkhead {
 		a.inBulkhead = false
-		o.leaveBulkhead()
+		p.leaveBulkhead()
 	}
 }
 

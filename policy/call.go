@@ -81,12 +81,25 @@ func (c *Call) header(ctx context.Context, name string) string {
 
 // request is one call on its way through the engine.
 type request struct {
-	*plan
-	engine  *Engine
-	ctx     context.Context
+	progress
 	call    Call
 	pattern *match.Pattern
-	began   instant
+}
+
+// progress is all that is needed to end a call. It is kept small, since a body
+// or a stream takes it to the heap.
+type progress struct {
+	*plan
+	ctx    context.Context
+	began  time.Duration
+	stream bool
+
+	// The rest are for outbound calls. due is the deadline, or never. own is set
+	// if the rule set it, and not the caller.
+	terms
+	own     bool
+	due     time.Duration
+	serving *scope
 }
 
 func (r *request) cancelled() bool {

@@ -42,6 +42,8 @@ type Attempt struct {
 	Racing bool
 	// Keeping says that the answer may be kept, so that all of it is needed.
 	Keeping bool
+	// Unsent says that it matters whether a failed attempt ever left.
+	Unsent bool
 	// Clock, if set, is the default timeout, which must not count an upload.
 	Clock Clock
 }
@@ -74,9 +76,15 @@ type Served struct {
 	Age time.Duration
 }
 
-// Lease holds a call's permits while its body or stream goes on. One that
-// holds a place in a bulkhead ends by itself with the call's context. Its methods are safe for concurrent use.
+// Lease holds a call's permits while its body or stream goes on. Its methods,
+// but for Watch, are safe for concurrent use.
 type Lease[A any] interface {
+	// Watch has the end of the call's context end the lease. Call it once,
+	// unless the call ends within moments.
+	Watch()
+	// Waiting says whether the caller is blocked on the dependency, which is not
+	// to blame for a timeout otherwise. Leave it true after a read that failed.
+	Waiting(bool)
 	// End frees everything, once. err is the error that ended the stream, if
 	// any, and result is what it means.
 	End(result classify.Result, err error)

@@ -12,30 +12,31 @@ type clock struct {
 	origin time.Time
 	// recent is a whole reading, at most a second old, from which wall times are
 	// counted. It lets them follow a system clock that has been set.
-	recent atomic.Pointer[instant]
+	recent atomic.Pointer[reading]
 }
 
-// instant is one reading of the clock, in both the forms that a call needs.
-type instant struct {
+// reading is one moment in both forms.
+type reading struct {
 	wall time.Time
-	time.Duration
+	at   time.Duration
 }
 
 func (c *clock) startClock() {
 	c.origin = time.Now()
-	c.recent.Store(&instant{wall: c.origin})
+	c.recent.Store(&reading{wall: c.origin})
 }
 
 func (c *clock) now() time.Duration { return time.Since(c.origin) }
 
-func (c *clock) instant() instant {
-	now, recent := c.now(), c.recent.Load()
-	if now-recent.Duration > time.Second {
+// wall turns a time that now gave lately into the wall time.
+func (c *clock) wall(at time.Duration) time.Time {
+	recent := c.recent.Load()
+	if at-recent.at > time.Second {
 		wall := time.Now()
-		recent = &instant{wall, wall.Sub(c.origin)}
+		recent = &reading{wall, wall.Sub(c.origin)}
 		c.recent.Store(recent)
 	}
-	return instant{recent.wall.Add(now - recent.Duration), now}
+	return recent.wall.Add(at - recent.at)
 }
 
 // sleep waits for d, and reports false if ctx ends first.

@@ -18,24 +18,24 @@ type share struct {
 	spec      limit.Spec
 }
 
-func (t *receipt) quota(now instant) Quota {
+func (t *receipt) quota(now time.Time) Quota {
 	a := t.allowance
 	return Quota{
 		Limit: t.limit.name, Key: t.text,
-		Algorithm: a.algorithm, Rate: a.rate, Burst: max(a.spec.Burst, t.cost), Cost: t.cost, Now: now.wall,
+		Algorithm: a.algorithm, Rate: a.rate, Burst: max(a.spec.Burst, t.cost), Cost: t.cost, Now: now,
 	}
 }
 
 // takeShared asks the store. If that is away and the policy says to share the
 // rate, it returns the local limit to ask in its place.
-func (r *request) takeShared(t *receipt, now instant) (limit.Verdict, *limit.Spec) {
+func (r *request) takeShared(t *receipt, now time.Duration) (limit.Verdict, *limit.Spec) {
 	e := r.engine
 	if t.cost > t.allowance.spec.MaxCost() {
 		return limit.Verdict{}, nil
 	}
-	grant, err := e.store.Take(r.ctx, t.quota(now))
+	grant, err := e.store.Take(r.ctx, t.quota(e.wall(now)))
 	if err == nil {
-		if at := e.storeFailed.Load(); at != 0 && now.Duration > time.Duration(at)+storeSettles && e.storeFailed.CompareAndSwap(at, 0) {
+		if at := e.storeFailed.Load(); at != 0 && now > time.Duration(at)+storeSettles && e.storeFailed.CompareAndSwap(at, 0) {
 			e.log.Info("spillway: cluster limits are back on the store")
 			e.emit(r.ctx, Event{Kind: EventStore})
 		}
@@ -46,7 +46,7 @@ func (r *request) takeShared(t *receipt, now instant) (limit.Verdict, *limit.Spe
 	}
 
 	onFailure := cmp.Or(r.policy.Cluster.OnFailure, ShareRate)
-	if r.ctx.Err() == nil && e.storeFailed.Swap(int64(max(now.Duration, 1))) == 0 {
+	if r.ctx.Err() == nil && e.storeFailed.Swap(int64(max(now, 1))) == 0 {
 		e.log.Warn("spillway: the store is away; cluster limits fall back", "on_failure", onFailure, "error", err)
 		e.emit(r.ctx, Event{Kind: EventStore, Err: err})
 	}

@@ -49,11 +49,11 @@ func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Rep
 }
 
 func (o *outbound) await(flight *stale.Flight) (stale.Landing, error) {
-	limit := o.due - o.began.Duration
+	limit := o.due - o.began
 	if o.due == never && o.rule.Timeout != Off {
 		limit = deadline.Default
 	}
-	ctx, cancel := context.WithDeadline(o.ctx, o.began.wall.Add(limit))
+	ctx, cancel := context.WithDeadline(o.ctx, o.engine.wall(o.began).Add(limit))
 	defer cancel()
 	landing := flight.Wait(ctx)
 	o.waited = true

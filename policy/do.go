@@ -18,7 +18,7 @@ import (
 // Its errors mean what classify.Error says. Keep ids out of name: each name has
 // its own breaker and metrics.
 func Do[T any](ctx context.Context, e *Engine, name string, fn func(context.Context) (T, error)) (T, error) {
-	reply := Send(ctx, e, Call{Protocol: Func, Method: name}, function[T]{fn: fn}, funcCarrier[T]{})
+	reply := Send(ctx, e, &Call{Protocol: Func, Method: name}, function[T]{fn: fn}, funcCarrier[T]{})
 	return reply.Answer, reply.Err
 }
 
@@ -46,18 +46,18 @@ func DoWith[T any](ctx context.Context, e *Engine, name string, fn func(context.
 	if opts.Payload != nil && opts.Key != "" {
 		call.Message = keyMessage(opts.Key)
 	}
-	reply := Send(ctx, e, call, function[T]{fn, name, opts}, funcCarrier[T]{})
+	reply := Send(ctx, e, &call, function[T]{fn, name, opts}, funcCarrier[T]{})
 	return reply.Answer, reply.Served, reply.Err
 }
 
 // IdempotencyKey returns the key of the function call that ctx belongs to, if
 // its rule has a queue. It is the same on the first try and on every replay.
 func IdempotencyKey(ctx context.Context) string {
-	if s := scopeOf(ctx); s != nil {
-		return s.key
-	}
-	return ""
+	key, _ := ctx.Value(idempotencyKey{}).(string)
+	return key
 }
+
+type idempotencyKey struct{}
 
 // FuncReplayer replays the calls that DoWith queued, by giving each to fn under
 // the rule of its name. The call's Body is the Payload.
@@ -65,7 +65,7 @@ func FuncReplayer(e *Engine, fn func(context.Context, QueuedCall) error) Replaye
 	return NewReplayer(Func, func(ctx context.Context, queued QueuedCall) (classify.Result, error) {
 		call := Call{Protocol: Func, Method: queued.Method, Idempotent: true, Message: keyMessage(queued.Key)}
 		replay := func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx, queued) }
-		reply := Send(ctx, e, call, function[struct{}]{fn: replay}, funcCarrier[struct{}]{})
+		reply := Send(ctx, e, &call, function[struct{}]{fn: replay}, funcCarrier[struct{}]{})
 		return reply.Result, reply.Err
 	})
 }
@@ -91,9 +91,13 @@ type function[T any] struct {
 // funcCarrier adapts functions to the pipeline.
 type funcCarrier[T any] struct{}
 
-func (funcCarrier[T]) Send(ctx context.Context, f function[T], _ Attempt) (reply Reply[T]) {
-	reply.Answer, reply.Err = f.fn(ctx)
-	reply.Result = classify.Error(reply.Err)
+func (funcCarrier[T]) Send(ctx context.Context, f function[T], attempt Attempt) (reply Reply[T]) {
+	if attempt.Key != "" {
+		ctx = context.WithValue(ctx, idempotencyKey{}, attempt.Key)
+	}
+	if reply.Answer, reply.Err = f.fn(ctx); reply.Err != nil {
+		reply.Result = classify.Error(reply.Err)
+	}
 	return reply
 }
 

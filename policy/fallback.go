@@ -73,10 +73,10 @@ func (x *exchange[Q, A]) identify(understudy Understudy[Q, A]) *read {
 }
 
 func (x *exchange[Q, A]) fingerprint(understudy Understudy[Q, A], request Q) (stale.Key, bool) {
-	f := Fingerprint{make([]byte, 0, 256)}
+	f := fingerprints.Get().(*Fingerprint)
 	f.Add(string(x.call.Protocol))
 	f.Add(x.call.Method)
-	ok := understudy.Identify(x.ctx, request, &f)
+	ok := understudy.Identify(x.ctx, request, f)
 	return f.key(), ok
 }
 
@@ -104,15 +104,15 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 			key, ok := x.fingerprint(understudy, sent)
 			r.altered = !ok || key != r.key
 		}
-		call := x.request
-		understudy.Keep(x.payload, reply.Answer, func(kept Kept) { call.keep(r, kept) })
+		p := x.plan
+		understudy.Keep(x.payload, reply.Answer, func(kept Kept) { p.keep(r, kept) })
 	}
 }
 
-func (c *request) keep(r *read, kept Kept) {
+func (p *plan) keep(r *read, kept Kept) {
 	absent, found := r.witness.Testify()
-	if kept.Copy != nil && (found != nil || r.altered) && c.rule.SharedAnswers != On {
-		c.warn("spillway: answers are not kept, because code below Spillway added a header or read the "+
+	if kept.Copy != nil && (found != nil || r.altered) && p.rule.SharedAnswers != On {
+		p.warn("spillway: answers are not kept, because code below Spillway added a header or read the "+
 			"call's context, and may have added a user's credentials; move it above Spillway, or set "+
 			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(found))
 		kept.Copy = nil
@@ -120,14 +120,14 @@ func (c *request) keep(r *read, kept Kept) {
 	var entry *stale.Entry
 	if kept.Copy != nil {
 		entry = &stale.Entry{
-			Answer: kept.Copy, Size: kept.Size, Born: c.engine.now() - min(kept.Age, never/2), MaxAge: kept.MaxAge,
+			Answer: kept.Copy, Size: kept.Size, Born: p.engine.now() - min(kept.Age, never/2), MaxAge: kept.MaxAge,
 			Absent: absent, Version: r.version,
 		}
 	}
-	if f := c.rule.Fallback; entry != nil && f != nil && f.Stale > 0 && kept.MaxAge >= 0 {
-		c.engine.answers.Put(r.key, entry)
+	if f := p.rule.Fallback; entry != nil && f != nil && f.Stale > 0 && kept.MaxAge >= 0 {
+		p.engine.answers.Put(r.key, entry)
 	} else if !kept.Cut {
-		c.engine.answers.Invalidate(r.key)
+		p.engine.answers.Invalidate(r.key)
 	}
 	if r.flight != nil {
 		r.flight.Land(stale.Landing{Entry: entry})

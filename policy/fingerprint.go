@@ -3,8 +3,10 @@ package policy
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"hash/maphash"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spillway/spillway/internal/headers"
 	"github.com/spillway/spillway/internal/stale"
@@ -16,6 +18,11 @@ type Fingerprint struct{ data []byte }
 
 // Add adds one field.
 func (f *Fingerprint) Add(field string) {
+	f.data = append(binary.AppendUvarint(f.data, uint64(len(field))), field...)
+}
+
+// AddBytes is Add for a body.
+func (f *Fingerprint) AddBytes(field []byte) {
 	f.data = append(binary.AppendUvarint(f.data, uint64(len(field))), field...)
 }
 
@@ -39,17 +46,23 @@ func (f *Fingerprint) AddHeaders(header map[string][]string) {
 	}
 }
 
-// Covers reports whether AddHeaders takes account of a header.
-func (*Fingerprint) Covers(name string) bool { return !headers.Volatile(name) }
+// fingerprints spares each read a buffer.
+var fingerprints = sync.Pool{New: func() any { return new(Fingerprint) }}
 
-func (f *Fingerprint) key() stale.Key { return sha256.Sum256(f.data) }
+// key ends f's use.
+func (f *Fingerprint) key() stale.Key {
+	key := sha256.Sum256(f.data)
+	if cap(f.data) <= 64<<10 {
+		f.data = f.data[:0]
+		fingerprints.Put(f)
+	}
+	return key
+}
 
-// resource names the URL that an HTTP call reads or writes.
-func (o *outbound) resource() stale.Key {
-	f := Fingerprint{make([]byte, 0, 256)}
-	f.Add("resource")
-	f.Add(strings.ToLower(o.call.Target))
-	f.Add(o.call.Path)
-	f.Add(o.call.Query)
-	return f.key()
+// resource names the URL that an HTTP call reads or writes. Two that share a
+// name only drop each other's answers, so a quick hash will do.
+func (o *outbound) resource() (key stale.Key) {
+	url := [...]string{strings.ToLower(o.call.Target), o.call.Path, o.call.Query}
+	binary.LittleEndian.PutUint64(key[:], maphash.Comparable(o.engine.seed, url))
+	return key
 }

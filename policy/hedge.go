@@ -24,16 +24,17 @@ func (o *outbound) hedgeDelay(a *attempt) (time.Duration, bool) {
 	delay := h.After.Fixed
 	if h.After.Percentile > 0 {
 		var samples int
-		if delay, samples = o.latency.Quantile(float64(h.After.Percentile), a.start.Duration); samples < hedgeSamples {
+		if delay, samples = o.latency.Quantile(float64(h.After.Percentile), a.start); samples < hedgeSamples {
 			return 0, false
 		}
 	}
-	return delay, delay < o.due-a.start.Duration-deadline.Least
+	return delay, delay < o.due-a.start-deadline.Least
 }
 
 // runner is one of a hedged call's attempts.
 type runner[A any] struct {
 	attempt
+	told  Attempt
 	reply Reply[A]
 	lose  context.CancelFunc
 	// panicked is what the attempt panicked with, and crashed that it did not return.
@@ -51,9 +52,9 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 		r := &runner[A]{attempt: a, crashed: true}
 		var ctx context.Context
 		ctx, r.lose = context.WithCancel(x.below)
-		told := x.begin(ctx, &r.attempt)
-		told.Racing = true
-		go shared.run(r, told, finished)
+		x.begin(ctx, &r.attempt, &r.told)
+		r.told.Racing = true
+		go shared.run(r, finished)
 		return r
 	}
 
@@ -66,7 +67,7 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 	case <-timer.C:
 		// A hedge that had to queue for a limit would hold up the first reply.
 		var next attempt
-		if now := x.engine.instant(); x.afford(now.Duration) && x.admit(&next, now, false) == nil {
+		if now := x.engine.now(); x.afford(now) && x.admit(&next, now, false) == nil {
 			x.counts.hedges.Add(1)
 			x.emit(Event{Kind: EventHedge, Attempt: x.attempts, Duration: delay})
 			second = launch(next)
@@ -102,7 +103,7 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 	}
 }
 
-func (x *exchange[Q, A]) run(r *runner[A], told Attempt, finished chan<- *runner[A]) {
+func (x *exchange[Q, A]) run(r *runner[A], finished chan<- *runner[A]) {
 	defer func() {
 		// The panic is raised again on the caller's goroutine, which loses this stack.
 		if r.panicked = recover(); r.panicked != nil {
@@ -111,7 +112,7 @@ func (x *exchange[Q, A]) run(r *runner[A], told Attempt, finished chan<- *runner
 		}
 		finished <- r
 	}()
-	x.send(&r.attempt, told, &r.reply)
+	x.send(&r.attempt, &r.told, &r.reply)
 	r.crashed = false
 }
 
@@ -121,7 +122,7 @@ func (x *exchange[Q, A]) dismiss(shared *exchange[Q, A], first, second, winner *
 		second.lose()
 	} else {
 		// Leaving slow calls out would teach the percentile to hedge ever sooner.
-		x.latency.Add(winner.ended-first.start.Duration, false)
+		x.latency.Add(winner.ended-first.start, false)
 		first.lose()
 	}
 	if x.call.Protocol == GRPC {

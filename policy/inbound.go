@@ -13,13 +13,15 @@ import (
 // Admission is an inbound call's leave to run. Done must follow exactly once.
 type Admission struct {
 	scope   scope
-	request request
-	cancel  context.CancelFunc
+	plan    *plan
+	message Message
+	began   time.Duration
+	stream  bool
+	// cancel is set if the deadline is earlier than the transport knows.
+	cancel context.CancelFunc
 	// watchdog is set for a call whose caller bounds only the wait for an answer.
 	watchdog *deadline.Watchdog
 	ticket   shed.Ticket
-	// shortened is set if the deadline is earlier than the transport knows.
-	shortened bool
 }
 
 // Refusal is an inbound call that must not run.
@@ -32,12 +34,13 @@ type Refusal struct {
 // Admit runs the inbound pipeline: switch and read-only, deadline, limits,
 // bulkhead, shedder. It returns an Admission, or a Refusal with a Rejection in
 // it, or neither for a call that is exempt.
-func (e *Engine) Admit(ctx context.Context, call Call) (*Admission, Refusal) {
-	r := request{engine: e, ctx: ctx, call: call}
-	if r.plan, r.pattern = e.planFor(Inbound, &call); r.exempt {
+func (e *Engine) Admit(ctx context.Context, call *Call) (*Admission, Refusal) {
+	var r request
+	if r.plan, r.pattern = e.planFor(Inbound, call); r.exempt {
 		return nil, Refusal{}
 	}
-	r.began = e.instant()
+	r.ctx, r.began = ctx, e.now()
+	r.call = *call
 	a, rejection := r.admit()
 	if rejection == nil {
 		return a, Refusal{}
@@ -65,9 +68,9 @@ func (r *request) admit() (*Admission, *Rejection) {
 		}
 	}
 
-	left := never - now.Duration
+	left := never - now
 	if at, ok := r.ctx.Deadline(); ok {
-		left = min(left, at.Sub(now.wall))
+		left = min(left, at.Sub(r.engine.wall(now)))
 	}
 	known := left
 	if r.call.HasTimeout {
@@ -81,20 +84,20 @@ func (r *request) admit() (*Admission, *Rejection) {
 	}
 
 	var buffer [4]receipt
-	receipts, rejection := r.permit(&now, now.Duration+left, buffer[:0])
+	receipts, rejection := r.permit(&now, now+left, buffer[:0])
 	if rejection != nil {
 		return nil, rejection
 	}
 
-	a := &Admission{request: *r, shortened: left < known}
+	a := &Admission{plan: r.plan, message: r.call.Message, began: r.began, stream: r.call.Stream}
 	a.scope.Context = r.ctx
 	// A handler may change HTTP headers, so those cannot be left for later.
 	if r.call.Protocol == HTTP || !r.engine.shedder.Calm() {
-		a.scope.known = r.terms()
+		a.scope.known = r.readTerms()
 	} else {
-		a.scope.unread, a.scope.known.priority = &a.request, r.rulePriority()
+		a.scope.unread, a.scope.known.priority = a, r.rulePriority()
 	}
-	if r.rule.Shed == On && !r.engine.shedder.Admit(r.ctx, &a.ticket, &r.class, shed.Priority(a.scope.known.priority), now.wall) {
+	if r.rule.Shed == On && !r.engine.shedder.Admit(&a.ticket, &r.class, shed.Priority(a.scope.known.priority), now) {
 		if rejection := r.refuse(serviceShadow, Overloaded, time.Second); rejection != nil {
 			r.leaveBulkhead()
 			r.refund(receipts, r.began)
@@ -105,11 +108,11 @@ func (r *request) admit() (*Admission, *Rejection) {
 		a.Streaming()
 	}
 
-	if a.shortened {
-		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.began.wall.Add(left))
+	if left < known {
+		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.engine.wall(r.began).Add(left))
 	}
 	if begin := r.call.Begin; begin > 0 && begin < left {
-		a.watchdog = deadline.Watch(a.scope.Context, begin, now.wall.Add(begin))
+		a.watchdog = deadline.Watch(a.scope.Context, begin, r.engine.wall(now).Add(begin))
 		a.scope.Context = a.watchdog
 	}
 	r.counts.inFlight.Add(1)
@@ -127,7 +130,7 @@ func (r *request) checkSwitch() *Rejection {
 func (a *Admission) Context() context.Context { return &a.scope }
 
 // Shortened reports whether Context ends sooner than the transport's own.
-func (a *Admission) Shortened() bool { return a.shortened }
+func (a *Admission) Shortened() bool { return a.cancel != nil }
 
 // Answering says that the answer has begun, which lifts Call.Begin.
 func (a *Admission) Answering() {
@@ -138,21 +141,22 @@ func (a *Admission) Answering() {
 
 // Streaming says that the call has turned out to be long-lived, so that it
 // neither teaches the shedder a latency nor uses up its room.
-func (a *Admission) Streaming() { a.ticket.Detach() }
+func (a *Admission) Streaming() { a.plan.engine.shedder.Detach(&a.ticket) }
 
 // RetriesSpent reports whether a failure should tell the caller not to retry,
 // because a call made to serve this one has had its retries, or been denied them.
 func (a *Admission) RetriesSpent() bool { return a.scope.spent.Load() }
 
 // Pacer returns what paces the stream's messages, or nil.
-func (a *Admission) Pacer() *Pacer { return a.request.pacer() }
+func (a *Admission) Pacer() *Pacer { return a.plan.pacer() }
 
 // Done ends the call with the status that it answered, and frees what it holds.
 // A handler that panicked has classify.NoStatus.
 func (a *Admission) Done(status classify.Status) {
-	r := &a.request
+	p := progress{plan: a.plan, ctx: a.scope.Context, began: a.began}
+	now := p.engine.now()
 	result := classify.Answer(status, classify.Signals{})
-	r.rule.Results.apply(&result)
+	p.rule.Results.apply(&result)
 	if result.Class == classify.Failure {
 		if err := a.scope.Err(); errors.Is(err, context.DeadlineExceeded) {
 			result.Class = classify.Timeout
@@ -160,19 +164,17 @@ func (a *Admission) Done(status classify.Status) {
 			result.Class = classify.Cancelled
 		}
 	}
+	served := result.Class == classify.Success
+	p.engine.shedder.Done(&a.ticket, now, served)
+	p.leaveBulkhead()
+	if !a.stream {
+		p.latency.Add(now-a.began, served)
+	}
+	p.end(&result, now)
 	if a.watchdog != nil {
 		a.watchdog.Cancel()
 	}
 	if a.cancel != nil {
 		a.cancel()
 	}
-	now := r.engine.now()
-	took := now - r.began.Duration
-	a.ticket.Done(r.began.wall.Add(took), result.Class == classify.Success)
-	r.leaveBulkhead()
-	r.counts.inFlight.Add(-1)
-	if !r.call.Stream {
-		r.latency.Add(took, result.Class == classify.Success)
-	}
-	r.reportEnded(&result, now)
 }

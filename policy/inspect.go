@@ -5,17 +5,18 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 // Status returns a snapshot of the engine. It takes no lock for longer than a
 // moment, and its cost grows with the number of routes.
 func (e *Engine) Status() Status {
-	c, now := e.current.Load(), e.instant()
+	c, now := e.current.Load(), e.now()
 	s := Status{
-		At: now.wall, Service: c.Service, Switches: maps.Clone(c.Switches), ReadOnly: c.ReadOnly,
+		At: e.wall(now), Service: c.Service, Switches: maps.Clone(c.Switches), ReadOnly: c.ReadOnly,
 		Overrides: c.overrideNames(c.active),
 	}
-	s.Shedder.Level, s.Shedder.Limit = e.shedder.State(now.wall)
+	s.Shedder.Level, s.Shedder.Limit = e.shedder.State(now)
 	e.historyMu.Lock()
 	s.Policy, s.Trips = e.policy, slices.Clone(e.trips)
 	e.historyMu.Unlock()
@@ -41,7 +42,7 @@ func (e *Engine) Status() Status {
 	return s
 }
 
-func (p *plan) status(now instant) RouteStatus {
+func (p *plan) status(now time.Duration) RouteStatus {
 	c := &p.counts
 	s := RouteStatus{
 		Route:     *p.info,
@@ -55,8 +56,8 @@ func (p *plan) status(now instant) RouteStatus {
 	for _, n := range s.Rejects {
 		s.Calls[OutcomeRejected] += n
 	}
-	s.P50, _ = p.latency.Quantile(0.5, now.Duration)
-	s.P99, _ = p.latency.Quantile(0.99, now.Duration)
+	s.P50, _ = p.latency.Quantile(0.5, now)
+	s.P99, _ = p.latency.Quantile(0.99, now)
 
 	switch b := p.rule.Breaker; {
 	case b != nil && b.Force == ForceOpen:

@@ -16,27 +16,27 @@ import (
 // judge completes what a carrier made of a reply with what only the engine
 // knows: whose timer fired, and what the user overrode. It returns how the
 // result counts for the breaker.
-func (o *outbound) judge(a *attempt, result *classify.Result, err *error, now time.Duration) breaker.Verdict {
+func (p *progress) judge(a *attempt, result *classify.Result, err *error, now time.Duration) breaker.Verdict {
 	if *err != nil {
-		o.explain(a, result, err)
+		p.explain(a, result, err)
 	}
-	o.rule.Results.apply(result)
-	if f := o.engine.classifier; f != nil {
-		*result = f(*o.info, *result, *err)
+	p.rule.Results.apply(result)
+	if f := p.engine.classifier; f != nil {
+		*result = f(*p.info, *result, *err)
 		result.Class = min(result.Class, classify.Ignored)
 	}
 	if result.Reason != "" {
 		result.Stop = result.Stop || !result.Retry
 	}
-	if o.rule.Throttle == On && result.Status != classify.NoStatus {
-		o.target.throttle.Record(int(o.priority-Low), now, result.Reason == string(Overloaded))
+	if p.rule.Throttle == On && result.Status != classify.NoStatus {
+		p.target.throttle.Record(int(p.priority-Low), now, result.Reason == string(Overloaded))
 	}
 
 	switch result.Class {
 	case classify.Success, classify.ClientError:
 		return breaker.Success
 	case classify.Failure, classify.Timeout:
-		if o.fairChance(a, result, now) {
+		if p.fairChance(a, result, now) {
 			return breaker.Failure
 		}
 	}
@@ -45,19 +45,19 @@ func (o *outbound) judge(a *attempt, result *classify.Result, err *error, now ti
 
 // explain looks at the attempt's context, because transports differ in what
 // they return once it has ended.
-func (o *outbound) explain(a *attempt, result *classify.Result, err *error) {
+func (p *progress) explain(a *attempt, result *classify.Result, err *error) {
 	switch {
 	case result.Class == classify.ClientError:
 	case a.timedOut():
 		result.Class, result.Retry = classify.Timeout, false
 		if a.watchdog != nil && errors.Is(*err, context.Canceled) {
 			*err = context.DeadlineExceeded
-		} else if o.call.Protocol == Func && !errors.Is(*err, context.DeadlineExceeded) {
+		} else if p.info.Protocol == Func && !errors.Is(*err, context.DeadlineExceeded) {
 			*err = fmt.Errorf("%w: %w", context.DeadlineExceeded, *err)
 		}
 	case a.ctx.Err() != nil:
 		result.Class, result.Retry = classify.Cancelled, false
-	case o.call.Protocol == Func && (errors.Is(*err, ErrRejected) || errors.Is(*err, ErrQueued)):
+	case p.info.Protocol == Func && (errors.Is(*err, ErrRejected) || errors.Is(*err, ErrQueued)):
 		// The function passed on what became of a call of its own.
 		*result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus, Signals: classify.Signals{Stop: true}}
 	}
@@ -68,15 +68,15 @@ func (o *outbound) explain(a *attempt, result *classify.Result, err *error) {
 
 // fairChance reports false for a failure that a short deadline may have caused.
 // Callers who send those must not open a breaker for everyone else.
-func (o *outbound) fairChance(a *attempt, result *classify.Result, now time.Duration) bool {
+func (p *progress) fairChance(a *attempt, result *classify.Result, now time.Duration) bool {
 	// A rule's own timeout proves nothing if a queue or earlier attempts used it up.
-	allowed := o.due - a.start.Duration
-	if a.limited || o.due == never || o.own && a.start.Duration-o.began.Duration <= allowed/4 {
+	allowed := p.due - a.start
+	if a.limited || p.due == never || p.own && a.start-p.began <= allowed/4 {
 		return true
 	}
 	outOfTime := result.Class == classify.Timeout || result.Status == http.StatusGatewayTimeout ||
-		now-a.start.Duration >= allowed/2
-	return !outOfTime || deadline.Fair(allowed, o.latency.Usual())
+		now-a.start >= allowed/2
+	return !outOfTime || deadline.Fair(allowed, p.latency.Usual())
 }
 
 func (r *Results) apply(result *classify.Result) {

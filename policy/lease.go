@@ -12,25 +12,28 @@ import (
 
 // lease is a call whose body or stream goes on.
 type lease[Q, A any] struct {
-	exchange[Q, A]
+	progress
 	attempt attempt
-	// result is what the answer's beginning meant.
-	result          classify.Result
-	ended, answered atomic.Bool
+	// whole is set for a stream, which may yet be retried.
+	whole *exchange[Q, A]
+	// class and status are what the answer's beginning meant.
+	class                    classify.Class
+	status                   classify.Status
+	ended, answered, waiting atomic.Bool
 	// settling keeps Answered from racing the end of the call.
 	settling     sync.Mutex
 	stopWatching func() bool
 }
 
-func (x *exchange[Q, A]) lease(a *attempt, result classify.Result) Lease[A] {
-	l := &lease[Q, A]{exchange: *x, attempt: *a, result: result}
-	// A body is closed or collected in the end. Watching for its cancellation is
-	// worth its cost only if others may be waiting for its place.
-	if x.call.Protocol != HTTP || x.bulkhead != nil {
-		l.stopWatching = context.AfterFunc(a.ctx, l.expire)
+func (x *exchange[Q, A]) lease(a *attempt, result *classify.Result) Lease[A] {
+	l := &lease[Q, A]{progress: x.progress, attempt: *a, class: result.Class, status: result.Status}
+	if x.call.Protocol != HTTP {
+		l.whole = new(*x)
 	}
 	return l
 }
+
+func (l *lease[Q, A]) Watch() { l.stopWatching = context.AfterFunc(l.attempt.ctx, l.expire) }
 
 func (l *lease[Q, A]) unwatch() {
 	if l.stopWatching != nil {
@@ -44,6 +47,8 @@ func (l *lease[Q, A]) expire() {
 		l.attempt.cancel()
 	}
 }
+
+func (l *lease[Q, A]) Waiting(waiting bool) { l.waiting.Store(waiting && l.attempt.ctx.Err() == nil) }
 
 func (l *lease[Q, A]) End(result classify.Result, err error) {
 	if !l.ended.Swap(true) {
@@ -70,7 +75,8 @@ func (l *lease[Q, A]) Answered() {
 
 func (l *lease[Q, A]) Retry(result classify.Result, err error) Reply[A] {
 	reply := Reply[A]{Err: err, Result: result}
-	if l.ended.Swap(true) {
+	if l.whole == nil || l.ended.Swap(true) {
+		l.End(result, err)
 		return reply
 	}
 	l.unwatch()
@@ -78,7 +84,7 @@ func (l *lease[Q, A]) Retry(result classify.Result, err error) Reply[A] {
 	l.settleOnce(l.judge(&l.attempt, &reply.Result, &reply.Err, now), now)
 	a := l.attempt
 	a.ended = now
-	l.persist(&a, &reply)
+	l.whole.persist(&a, &reply)
 	return reply
 }
 
@@ -86,15 +92,21 @@ func (l *lease[Q, A]) Pacer() *Pacer { return l.pacer() }
 
 func (l *lease[Q, A]) finish(result classify.Result, err error) {
 	now, verdict := l.engine.now(), breaker.Success
-	// An error status stays what it was, however its body ends.
-	if err == nil || l.result.Class > classify.ClientError {
-		result = l.result
+	unread := err != nil && !l.waiting.Load() && l.attempt.timedOut()
+	// An answer stays what it was if it is an error, or its caller was too slow
+	// to read it.
+	if err == nil || l.class > classify.ClientError || unread && l.info.Protocol == HTTP {
+		result = classify.Result{Class: l.class, Status: l.status}
 	} else if verdict = l.judge(&l.attempt, &result, &err, now); result.Stop {
 		l.spendRetries()
 	}
+	// A stream may rightly have nothing to say for as long as its caller listens.
+	if l.stream && result.Class == classify.Timeout && (unread || !l.own) {
+		verdict = breaker.Ignored
+	}
 	// A stream that has served is healthy if it is ended from our side, or only
 	// breaks long after, as all do when their server restarts.
-	if l.call.Stream && (l.answered.Load() || l.call.Protocol == HTTP) &&
+	if l.stream && (l.answered.Load() || l.info.Protocol == HTTP) &&
 		(result.Class == classify.Timeout || result.Class == classify.Cancelled || now-l.attempt.ended > l.rule.breaker.Window) {
 		verdict = breaker.Success
 	}

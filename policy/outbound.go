@@ -14,14 +14,9 @@ import (
 type outbound struct {
 	request
 	// below is the parent of each attempt's context.
-	below   context.Context
-	serving *scope
-	terms
+	below context.Context
+	// key is the idempotency key of a write that may be queued.
 	key string
-	// due is the call's deadline, or never. own is set if the rule set it, and
-	// not the caller.
-	due time.Duration
-	own bool
 	// attempts counts those begun.
 	attempts int
 	// waited is set once the call has waited for another, so that began is old.
@@ -41,17 +36,18 @@ type exchange[Q, A any] struct {
 //
 //	fallback( switch → deadline → retry or hedge( throttle → breaker →
 //		limits → bulkhead → attempt timeout → injected fault → send ) )
-func Send[Q, A any](ctx context.Context, e *Engine, call Call, request Q, carrier Carrier[Q, A]) Reply[A] {
+func Send[Q, A any](ctx context.Context, e *Engine, call *Call, request Q, carrier Carrier[Q, A]) (reply Reply[A]) {
 	var x exchange[Q, A]
-	if x.plan, x.pattern = e.planFor(Outbound, &call); x.exempt {
+	if x.plan, x.pattern = e.planFor(Outbound, call); x.exempt {
 		return carrier.Send(ctx, request, Attempt{})
 	}
-	x.engine, x.ctx, x.below, x.call, x.payload, x.carrier = e, ctx, ctx, call, request, carrier
-	x.began, x.serving = e.instant(), scopeOf(ctx)
+	x.began, x.stream, x.serving = e.now(), call.Stream, scopeOf(ctx)
+	x.ctx, x.below, x.carrier = ctx, ctx, carrier
+	x.call = *call
+	x.payload = request
 	x.terms = x.serving.terms()
 	x.priority = cmp.Or(x.rule.Priority, x.priority, Normal)
 
-	var reply Reply[A]
 	if x.rule.Fallback != nil || x.rule.Collapse == On {
 		x.degrade(&reply)
 	} else {
@@ -74,7 +70,7 @@ func (x *exchange[Q, A]) protect(reply *Reply[A]) {
 	if rejection == nil {
 		now := x.began
 		if x.waited {
-			now = x.engine.instant()
+			now = x.engine.now()
 		}
 		rejection = x.admit(&a, now, true)
 	}
@@ -93,10 +89,10 @@ func (x *exchange[Q, A]) protect(reply *Reply[A]) {
 // setDeadline gives the call what its caller has left less a reserve, capped
 // by the rule's timeout.
 func (o *outbound) setDeadline() *Rejection {
-	left := never - o.began.Duration
+	left := never - o.began
 	at, bounded := o.ctx.Deadline()
 	if bounded {
-		if left = min(left, deadline.Share(at.Sub(o.began.wall))); left < deadline.Least {
+		if left = min(left, deadline.Share(at.Sub(o.engine.wall(o.began)))); left < deadline.Least {
 			return o.rejection(DeadlineTooShort, 0)
 		}
 	}
@@ -107,7 +103,7 @@ func (o *outbound) setDeadline() *Rejection {
 	if timeout > 0 && timeout <= left {
 		left, o.own = timeout, true
 	}
-	o.due = o.began.Duration + left
+	o.due = o.began + left
 	return nil
 }
 
@@ -142,7 +138,7 @@ func (x *exchange[Q, A]) persist(a *attempt, reply *Reply[A]) {
 			*reply = Reply[A]{Err: x.ctx.Err(), Result: classify.Error(x.ctx.Err())}
 			break
 		}
-		if x.admit(&next, x.engine.instant(), true) != nil {
+		if x.admit(&next, x.engine.now(), true) != nil {
 			x.spendRetries()
 			break
 		}
@@ -157,7 +153,7 @@ func (x *exchange[Q, A]) persist(a *attempt, reply *Reply[A]) {
 		x.spendRetries()
 	}
 	if reply.Open {
-		reply.Lease = x.lease(a, reply.Result)
+		reply.Lease = x.lease(a, &reply.Result)
 		return
 	}
 	x.release(a)
@@ -203,9 +199,9 @@ func (o *outbound) afford(now time.Duration) bool {
 }
 
 // spendRetries has the call being served tell its own caller not to retry.
-func (o *outbound) spendRetries() {
-	if o.serving != nil {
-		o.serving.spent.Store(true)
+func (p *progress) spendRetries() {
+	if p.serving != nil {
+		p.serving.spent.Store(true)
 	}
 }
 
@@ -216,7 +212,7 @@ func (x *exchange[Q, A]) discard(a *attempt, reply *Reply[A]) {
 	a.cancel()
 }
 
-func (o *outbound) end(result *classify.Result, now time.Duration) {
-	o.counts.inFlight.Add(-1)
-	o.reportEnded(result, now)
+func (p *progress) end(result *classify.Result, now time.Duration) {
+	p.counts.inFlight.Add(-1)
+	p.reportEnded(result, now)
 }

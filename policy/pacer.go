@@ -14,14 +14,14 @@ type Pacer struct {
 	limiter limit.Limiter
 }
 
-func (r *request) pacer() *Pacer {
-	rate := r.rule.MessageRate
-	if rate.Count <= 0 || r.rule.shadow {
+func (p *plan) pacer() *Pacer {
+	rate := p.rule.MessageRate
+	if rate.Count <= 0 || p.rule.shadow {
 		return nil
 	}
 	// The burst of 10 ms makes up for timers that fire late.
 	spec := limit.Spec{PerSecond: rate.PerSecond(), Burst: max(int(rate.PerSecond()/100), 1)}
-	return &Pacer{engine: r.engine, counts: &r.counts, spec: spec}
+	return &Pacer{engine: p.engine, counts: &p.counts, spec: spec}
 }
 
 // Wait returns when the next message may pass, or with ctx's error.

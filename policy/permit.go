@@ -29,23 +29,25 @@ type receipt struct {
 // them, and the bulkhead. A refusal gives back all that was taken. Otherwise
 // the caller holds a place in the bulkhead if there is one, and now has moved
 // on by the wait.
-func (r *request) permit(now *instant, due time.Duration, receipts []receipt) ([]receipt, *Rejection) {
+func (r *request) permit(now *time.Duration, due time.Duration, receipts []receipt) ([]receipt, *Rejection) {
 	var wait time.Duration
 	if len(r.limits) > 0 {
 		cost := r.cost()
 		for i := range r.limits {
-			taken := receipt{limit: &r.limits[i], allowance: r.limits[i].allowance, cost: cost}
-			switch verdict := r.take(&taken, *now, due-now.Duration-deadline.Least); {
+			receipts = append(receipts, receipt{})
+			earlier, taken := receipts[:len(receipts)-1], &receipts[len(receipts)-1]
+			taken.limit, taken.allowance, taken.cost = &r.limits[i], r.limits[i].allowance, cost
+			switch verdict := r.take(taken, *now, due-*now-deadline.Least); {
 			case verdict.OK:
 				taken.limit.state.spent.Add(uint64(taken.cost))
-				receipts = append(receipts, taken)
 				if !taken.limit.shadow {
 					wait = max(wait, verdict.Wait)
 				}
 			case taken.limit.shadow:
+				receipts = earlier
 				r.shadowed(RateLimited, verdict.Wait)
 			default:
-				r.refund(receipts, *now)
+				r.refund(earlier, *now)
 				rejection := r.rejection(RateLimited, verdict.Wait)
 				rejection.Rate = taken.allowance.rate
 				return nil, rejection
@@ -58,7 +60,7 @@ func (r *request) permit(now *instant, due time.Duration, receipts []receipt) ([
 		r.counts.waiting.Add(1)
 		waited := sleep(r.ctx, wait)
 		r.counts.waiting.Add(-1)
-		if *now = r.engine.instant(); !waited {
+		if *now = r.engine.now(); !waited {
 			r.refund(receipts, taken)
 			return nil, r.rejection(DeadlineTooShort, 0)
 		}
@@ -76,9 +78,9 @@ func (r *request) permit(now *instant, due time.Duration, receipts []receipt) ([
 	return receipts, nil
 }
 
-func (r *request) leaveBulkhead() {
-	if r.bulkhead != nil {
-		r.bulkhead.Leave()
+func (p *plan) leaveBulkhead() {
+	if p.bulkhead != nil {
+		p.bulkhead.Leave()
 	}
 }
 
@@ -90,7 +92,7 @@ func (r *request) cost() int {
 	return cmp.Or(cost, r.rule.Cost, 1)
 }
 
-func (r *request) take(t *receipt, now instant, patience time.Duration) limit.Verdict {
+func (r *request) take(t *receipt, now time.Duration, patience time.Duration) limit.Verdict {
 	l := t.limit
 	if l.tiers != nil {
 		t.allowance = cmp.Or(l.tiers[r.value(l.tierKey)], t.allowance)
@@ -111,7 +113,7 @@ func (r *request) take(t *receipt, now instant, patience time.Duration) limit.Ve
 		}
 	}
 
-	claim := limit.Claim{Spec: spec, Now: now.Duration, Cost: t.cost, Patience: max(min(spec.MaxWait, patience), 0)}
+	claim := limit.Claim{Spec: spec, Now: now, Cost: t.cost, Patience: max(min(spec.MaxWait, patience), 0)}
 	if t.key != 0 {
 		if verdict, ok := r.engine.keys.Take(t.key, claim); ok {
 			return verdict
@@ -121,17 +123,17 @@ func (r *request) take(t *receipt, now instant, patience time.Duration) limit.Ve
 	return l.state.Take(claim)
 }
 
-func (r *request) refund(receipts []receipt, at instant) {
+func (r *request) refund(receipts []receipt, at time.Duration) {
 	for i := range receipts {
 		t := &receipts[i]
 		t.limit.state.spent.Add(-uint64(t.cost))
 		switch {
 		case t.stored:
-			r.engine.store.Refund(t.quota(at))
+			r.engine.store.Refund(t.quota(r.engine.wall(at)))
 		case t.key != 0:
-			r.engine.keys.Refund(t.key, t.cost, at.Duration)
+			r.engine.keys.Refund(t.key, t.cost, at)
 		default:
-			t.limit.state.Refund(t.cost, at.Duration)
+			t.limit.state.Refund(t.cost, at)
 		}
 	}
 }

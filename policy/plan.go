@@ -16,6 +16,7 @@ import (
 // shares with other routes. Holding a plan keeps that state alive.
 type plan struct {
 	*route
+	engine   *Engine
 	policy   *compiled
 	rule     *rule
 	info     *Route
@@ -78,7 +79,7 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 	}
 
 	p := &plan{
-		route: r, policy: c, rule: rule, info: info,
+		route: r, engine: e, policy: c, rule: rule, info: info,
 		exempt: rule.Exempt == On || protocol == GRPC && match.Exempt(r.key.method),
 		// Hosts that share a route must not share a breaker.
 		breaks: rule.Breaker != nil && rule.Breaker.Force != ForceClosed && r.key.target != overflow,

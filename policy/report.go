@@ -104,10 +104,10 @@ func (r *request) emitReject(reason Reason, wait time.Duration, shadow bool) {
 }
 
 // reportEnded ends any other call.
-func (r *request) reportEnded(result *classify.Result, now time.Duration) {
-	r.counts.calls[result.Class].Add(1)
-	if len(r.engine.observers) > 0 {
-		r.emit(Event{Kind: EventCall, Outcome: outcomes[result.Class], Status: result.Status, Duration: now - r.began.Duration})
+func (p *progress) reportEnded(result *classify.Result, now time.Duration) {
+	p.counts.calls[result.Class].Add(1)
+	if len(p.engine.observers) > 0 {
+		p.engine.emit(p.ctx, Event{Kind: EventCall, Route: p.info, Outcome: outcomes[result.Class], Status: result.Status, Duration: now - p.began})
 	}
 }
 
@@ -121,13 +121,13 @@ func (r *request) reportFallback(kind FallbackKind, age time.Duration, rejection
 }
 
 // reportBreaker passes on the changes of state that are waiting, if any.
-func (r *request) reportBreaker() {
+func (p *progress) reportBreaker() {
 	const keptTrips = 100
-	if !r.breaker.Changed() {
+	if !p.breaker.Changed() {
 		return
 	}
-	e, info := r.engine, r.info
-	r.breaker.Drain(func(c breaker.Change) {
+	e, info := p.engine, p.info
+	p.breaker.Drain(func(c breaker.Change) {
 		change := BreakerChange{
 			At: time.Now(), From: breakerStates[c.From], To: breakerStates[c.To], Cause: c.Cause,
 			Calls: c.Calls, Failures: c.Failures, Slow: c.Slow, Consecutive: c.Consecutive, OpenFor: c.OpenFor,
@@ -147,9 +147,9 @@ func (r *request) reportBreaker() {
 }
 
 // warn logs why a route does not do what its rule says, at most once a minute.
-func (r *request) warn(message string, args ...any) {
-	now, next := r.engine.now(), r.nextWarning.Load()
-	if int64(now) >= next && r.nextWarning.CompareAndSwap(next, int64(now+time.Minute)) {
-		r.engine.log.Warn(message, append(args, "rule", r.info.Rule, "method", r.info.Method)...)
+func (p *plan) warn(message string, args ...any) {
+	now, next := p.engine.now(), p.nextWarning.Load()
+	if int64(now) >= next && p.nextWarning.CompareAndSwap(next, int64(now+time.Minute)) {
+		p.engine.log.Warn(message, append(args, "rule", p.info.Rule, "method", p.info.Method)...)
 	}
 }

@@ -12,12 +12,10 @@ type scope struct {
 	context.Context
 	// unread is an inbound call whose terms are still in its metadata. Most are
 	// never asked for, and gRPC takes long to find that an entry is absent.
-	unread *request
+	unread *Admission
 	known  terms
 	// spent is set once a call below has failed for all the retrying it may have.
 	spent atomic.Bool
-	// key is the idempotency key of a function call.
-	key string
 }
 
 // terms are what a call passes on to those made to serve it.
@@ -35,14 +33,16 @@ func (s *scope) terms() terms {
 	case s == nil:
 		return terms{}
 	case s.unread != nil:
-		return s.unread.terms()
+		a := s.unread
+		r := request{progress: progress{plan: a.plan, ctx: s.Context}, call: Call{Message: a.message}}
+		return r.readTerms()
 	}
 	return s.known
 }
 
-// terms gives an inbound call its rule's priority, unless the caller asks for
+// readTerms gives an inbound call its rule's priority, unless the caller asks for
 // less, or is trusted.
-func (r *request) terms() terms {
+func (r *request) readTerms() terms {
 	attempt, asked := r.call.header(r.ctx, HeaderRetryAttempt), r.call.header(r.ctx, HeaderPriority)
 	t := terms{
 		priority: r.rulePriority(),

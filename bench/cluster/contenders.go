@@ -75,7 +75,7 @@ var (
 	inbound = direction{
 		"inbound: {rules: [{grpc: shop.Catalog/Get, shed: off, limits: [%s]}]}",
 		func(ctx context.Context, engine *policy.Engine) bool {
-			admission, _ := engine.Admit(ctx, policy.Call{Protocol: policy.GRPC, Method: "shop.Catalog/Get"})
+			admission, _ := engine.Admit(ctx, &policy.Call{Protocol: policy.GRPC, Method: "shop.Catalog/Get"})
 			if admission != nil {
 				admission.Done(classify.OK)
 			}

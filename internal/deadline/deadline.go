@@ -88,8 +88,10 @@ func (w *Watchdog) Restart() {
 func (w *Watchdog) Disarm() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.disarmed = true
-	w.timer.Stop()
+	if !w.disarmed {
+		w.disarmed = true
+		w.timer.Stop()
+	}
 }
 
 // Cancel ends the context.

@@ -1,5 +1,5 @@
 // Package headers sorts the names of headers, metadata and query parameters by
-// what they mean for an answer or a call that is stored.
+// what they mean for an answer or a call that is stored, and copies them.
 package headers
 
 import (
@@ -62,5 +62,7 @@ func DoubtfulParameter(name string) bool {
 
 // Listed reports whether names holds name, in any case.
 func Listed(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(n string) bool { return len(n) == len(name) && strings.EqualFold(n, name) })
+	return slices.ContainsFunc(names, func(n string) bool { return equal(n, name) })
 }
+
+func equal(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a, b) }

@@ -10,8 +10,16 @@ type gate struct {
 	at      time.Duration
 
 	// The calls that take up room, in order of arrival.
-	oldest, newest *Ticket
+	oldest, newest *place
 	inFlight       int
+}
+
+// A place is one call's entry in its gate's list.
+type place struct {
+	gate       *gate
+	start      time.Duration
+	listed     bool
+	prev, next *place
 }
 
 func newGate(now time.Duration, a alarm) *gate {
@@ -39,8 +47,8 @@ func (g *gate) admit(t *Ticket, p Priority) bool {
 }
 
 func (g *gate) finish(t *Ticket, now time.Duration, served bool) {
-	if t.listed {
-		g.remove(t)
+	if t.place.listed {
+		g.remove(t.place)
 		g.limiter.sample(t.start, now, t.waited, served)
 	}
 }
@@ -57,30 +65,30 @@ func (g *gate) advance(now time.Duration) verdict {
 }
 
 func (g *gate) add(t *Ticket) {
-	t.gate, t.listed, t.prev, t.next = g, true, g.newest, nil
+	t.place = &place{gate: g, start: t.start, listed: true, prev: g.newest}
 	if g.newest != nil {
-		g.newest.next = t
+		g.newest.next = t.place
 	} else {
-		g.oldest = t
+		g.oldest = t.place
 	}
-	g.newest = t
+	g.newest = t.place
 	g.inFlight++
 }
 
-func (g *gate) remove(t *Ticket) {
-	if !t.listed {
+func (g *gate) remove(p *place) {
+	if !p.listed {
 		return
 	}
-	if t.prev != nil {
-		t.prev.next = t.next
+	if p.prev != nil {
+		p.prev.next = p.next
 	} else {
-		g.oldest = t.next
+		g.oldest = p.next
 	}
-	if t.next != nil {
-		t.next.prev = t.prev
+	if p.next != nil {
+		p.next.prev = p.prev
 	} else {
-		g.newest = t.prev
+		g.newest = p.prev
 	}
-	t.listed, t.prev, t.next = false, nil, nil
+	p.listed, p.prev, p.next = false, nil, nil
 	g.inFlight--
 }

@@ -87,7 +87,7 @@ func TestLongOverloadIsNotLearnedAsNormal(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSim(1)
 			s.at(119*sec, func() {
-				if level, limit := s.shedder.State(s.time()); level < 0.4 || level > 0.6 || limit < 2 || limit > 16 {
+				if level, limit := s.shedder.State(s.now); level < 0.4 || level > 0.6 || limit < 2 || limit > 16 {
 					t.Errorf("at twice capacity, State = %.2f, %d", level, limit)
 				}
 			})
@@ -96,7 +96,7 @@ func TestLongOverloadIsNotLearnedAsNormal(t *testing.T) {
 			if r := measure(121*sec+500*ms, 130*sec, f); r.refused > 0 {
 				t.Errorf("refused %d calls after load fell", r.refused)
 			}
-			if level, limit := s.shedder.State(s.time()); level != 0 || limit != 0 {
+			if level, limit := s.shedder.State(s.now); level != 0 || limit != 0 {
 				t.Errorf("after load fell, State = %v, %d", level, limit)
 			}
 		})

@@ -6,11 +6,11 @@
 // demand falls below capacity again.
 //
 // There is no goroutine or timer: calls bring the time with them, and the first
-// to arrive in each tick does that tick's thinking.
+// to arrive in each tick does that tick's thinking. Times are durations since an
+// origin of the caller's choosing.
 package shed
 
 import (
-	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -22,7 +22,6 @@ const tick = 20 * time.Millisecond
 
 // A Shedder decides which calls a server takes on. It is safe for concurrent use.
 type Shedder struct {
-	epoch time.Time
 	// runQueue reports the goroutines waiting for a processor, and the processors.
 	runQueue func() (waiting, procs int)
 
@@ -46,7 +45,7 @@ type Shedder struct {
 
 // New returns a Shedder that sets no bound yet.
 func New() *Shedder {
-	return &Shedder{epoch: time.Now(), runQueue: newRunQueue()}
+	return &Shedder{runQueue: newRunQueue()}
 }
 
 // Close makes the Shedder admit every call from now on.
@@ -58,10 +57,10 @@ func (s *Shedder) Close() {
 	s.release()
 }
 
-// Admit reports whether to serve a call. If so, the caller must call t.Done.
+// Admit reports whether to serve a call. If so, the caller must call Done.
 // While goroutines are queueing for a processor, Admit yields to them once.
-func (s *Shedder) Admit(_ context.Context, t *Ticket, class *Class, p Priority, now time.Time) bool {
-	if !s.enter(t, class, p, now.Sub(s.epoch)) {
+func (s *Shedder) Admit(t *Ticket, class *Class, p Priority, now time.Duration) bool {
+	if !s.enter(t, class, p, now) {
 		return false
 	}
 	if !s.mustYield(class) {
@@ -74,10 +73,14 @@ func (s *Shedder) Admit(_ context.Context, t *Ticket, class *Class, p Priority, 
 	return s.resume(t, p, time.Since(began))
 }
 
+// Calm reports that priorities make no difference just now, so that a caller
+// need not pay to find out a call's.
+func (s *Shedder) Calm() bool { return s.episode.Load() == 0 && !s.yielding.Load() }
+
 // State returns the share of calls lately refused, and the bound on calls in
 // flight, which is 0 while there is none.
-func (s *Shedder) State(now time.Time) (level float64, limit int) {
-	s.advance(now.Sub(s.epoch))
+func (s *Shedder) State(now time.Duration) (level float64, limit int) {
+	s.advance(now)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.gate == nil {
@@ -88,7 +91,7 @@ func (s *Shedder) State(now time.Time) (level float64, limit int) {
 
 func (s *Shedder) enter(t *Ticket, class *Class, p Priority, now time.Duration) bool {
 	s.advance(now)
-	t.shedder, t.class, t.start, t.waited, t.gate = s, class, now, 0, nil
+	t.class, t.start, t.waited, t.place = class, now, 0, nil
 	if e := s.episode.Load(); e != 0 && class.joins(e, s.draining.Load()) && !s.passGate(t, p) {
 		return false
 	}
@@ -116,10 +119,10 @@ func (s *Shedder) mustYield(class *Class) bool {
 func (s *Shedder) resume(t *Ticket, p Priority, waited time.Duration) bool {
 	t.waited = waited
 	s.meter.yielded(waited)
-	if s.episode.Load() == 0 || t.gate != nil && !s.draining.Load() || waited <= p.patience() {
+	if s.episode.Load() == 0 || t.place != nil && !s.draining.Load() || waited <= p.patience() {
 		return true
 	}
-	t.Detach()
+	s.Detach(t)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.level.refused++

@@ -1,7 +1,6 @@
 package shed
 
 import (
-	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -9,6 +8,9 @@ import (
 	"testing/synctest"
 	"time"
 )
+
+// clock counts from when a synctest bubble begins.
+func clock() time.Duration { return time.Since(time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)) }
 
 // flood sends 2000 calls a second, through the exported API, to a pool that
 // serves 400. It returns once they have all ended.
@@ -19,14 +21,14 @@ func flood(s *Shedder, class *Class, length time.Duration) (refused int64) {
 	for end := time.Now().Add(length); time.Now().Before(end); time.Sleep(ms / 2) {
 		calls.Go(func() {
 			var ticket Ticket
-			if !s.Admit(context.Background(), &ticket, class, 2, time.Now()) {
+			if !s.Admit(&ticket, class, 2, clock()) {
 				count.Add(1)
 			} else {
 				slots <- struct{}{}
 				time.Sleep(20 * ms)
 				<-slots
 			}
-			ticket.Done(time.Now(), true)
+			s.Done(&ticket, clock(), true)
 		})
 	}
 	calls.Wait()
@@ -37,11 +39,11 @@ func TestDetachedCallsGiveUpTheirRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, class := New(), new(Class)
 		flood(s, class, 2*sec)
-		_, limit := s.State(time.Now())
+		_, limit := s.State(clock())
 		if limit < 8 || limit > 16 {
 			t.Fatalf("limit = %d, want a little over the pool's 8", limit)
 		}
-		admit := func(ticket *Ticket) bool { return s.Admit(t.Context(), ticket, class, 2, time.Now()) }
+		admit := func(ticket *Ticket) bool { return s.Admit(ticket, class, 2, clock()) }
 		tickets := make([]Ticket, limit)
 		for range 3 {
 			for i := range tickets {
@@ -54,10 +56,10 @@ func TestDetachedCallsGiveUpTheirRoom(t *testing.T) {
 			}
 			var ends sync.WaitGroup
 			for i := range tickets {
-				ends.Go(tickets[i].Detach)
-				ends.Go(tickets[i].Detach)
+				ends.Go(func() { s.Detach(&tickets[i]) })
+				ends.Go(func() { s.Detach(&tickets[i]) })
 				if i%2 == 0 {
-					ends.Go(func() { tickets[i].Done(time.Now(), true) })
+					ends.Go(func() { s.Done(&tickets[i], clock(), true) })
 				}
 			}
 			ends.Wait()
@@ -90,16 +92,16 @@ func TestTightLoopsAreNotShed(t *testing.T) {
 		s, class := New(), new(Class)
 		var refused atomic.Int64
 		var callers sync.WaitGroup
-		end := time.Now().Add(700 * ms)
+		end := clock() + 700*ms
 		for range 200 {
 			callers.Go(func() {
-				for now := time.Now(); now.Before(end); now = time.Now() {
+				for now := clock(); now < end; now = clock() {
 					var ticket Ticket
-					if !s.Admit(t.Context(), &ticket, class, 2, now) {
+					if !s.Admit(&ticket, class, 2, now) {
 						refused.Add(1)
 					}
 					handler()
-					ticket.Done(time.Now(), true)
+					s.Done(&ticket, clock(), true)
 				}
 			})
 		}
@@ -111,11 +113,11 @@ func TestTightLoopsAreNotShed(t *testing.T) {
 
 func TestAHealthyCallAllocatesNothing(t *testing.T) {
 	s, class, ticket := New(), new(Class), new(Ticket)
-	now := time.Now()
+	now := clock()
 	if n := testing.AllocsPerRun(1000, func() {
-		s.Admit(t.Context(), ticket, class, 2, now)
-		now = now.Add(ms)
-		ticket.Done(now, true)
+		s.Admit(ticket, class, 2, now)
+		now += ms
+		s.Done(ticket, now, true)
 	}); n != 0 {
 		t.Errorf("a call allocates %v times", n)
 	}
@@ -123,10 +125,10 @@ func TestAHealthyCallAllocatesNothing(t *testing.T) {
 
 func BenchmarkHealthyCall(b *testing.B) {
 	s, class, ticket := New(), new(Class), new(Ticket)
-	ctx, now := b.Context(), time.Now()
+	now := clock()
 	for b.Loop() {
-		s.Admit(ctx, ticket, class, 2, now)
-		now = now.Add(time.Microsecond)
-		ticket.Done(now, true)
+		s.Admit(ticket, class, 2, now)
+		now += time.Microsecond
+		s.Done(ticket, now, true)
 	}
 }

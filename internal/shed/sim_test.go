@@ -126,8 +126,6 @@ func newSim(seed uint64) *sim {
 
 func (s *sim) at(t time.Duration, run func()) { heap.Push(&s.events, event{t, run}) }
 
-func (s *sim) time() time.Time { return s.shedder.epoch.Add(s.now) }
-
 func (s *sim) run(length time.Duration, flows ...*flow) {
 	for _, f := range flows {
 		if f.class == nil {
@@ -260,7 +258,7 @@ func (s *sim) start(c *call) {
 func (s *sim) end(c *call, served bool) {
 	if !c.over {
 		c.over, c.served, c.latency = true, served, s.now-c.due
-		c.Done(s.time(), served)
+		s.shedder.Done(&c.Ticket, s.now, served)
 	}
 }
 

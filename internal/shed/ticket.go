@@ -8,44 +8,39 @@ import (
 // A Ticket follows one call. The zero value is ready for Admit, and must not be
 // copied afterwards.
 type Ticket struct {
-	live    atomic.Bool
-	shedder *Shedder
-	class   *Class
-	start   time.Duration
+	live  atomic.Bool
+	class *Class
+	start time.Duration
 	// waited is the time that Admit spent yielding.
 	waited time.Duration
-	// gate is the one that the call passed through, if any.
-	gate *gate
-
-	// The rest place the call in its gate's list, under the Shedder's lock.
-	listed     bool
-	prev, next *Ticket
+	// place is set if the call passed through a gate.
+	place *place
 }
 
 // Done ends the call. Served is false if it failed, panicked or was cancelled.
 // Done does nothing to a Ticket that is unused, refused, detached or done.
-func (t *Ticket) Done(now time.Time, served bool) {
-	if t.end() {
-		t.shedder.finish(t, now.Sub(t.shedder.epoch), served)
+func (s *Shedder) Done(t *Ticket, now time.Duration, served bool) {
+	if s.end(t) {
+		s.finish(t, now, served)
 	}
 }
 
 // Detach forgets a call that turned out to be long-lived: it gives up its room
 // and teaches no latency. It may be called at any time, from any goroutine.
-func (t *Ticket) Detach() {
-	if t.end() && t.gate != nil {
-		t.shedder.mu.Lock()
-		defer t.shedder.mu.Unlock()
-		t.gate.remove(t)
+func (s *Shedder) Detach(t *Ticket) {
+	if s.end(t) && t.place != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		t.place.gate.remove(t.place)
 	}
 }
 
 // end reports whether this is the first end of an admitted call.
-func (t *Ticket) end() bool {
+func (s *Shedder) end(t *Ticket) bool {
 	if !t.live.CompareAndSwap(true, false) {
 		return false
 	}
-	t.shedder.meter.stripe(t.class).ended.Add(1)
+	s.meter.stripe(t.class).ended.Add(1)
 	return true
 }
 
@@ -63,11 +58,11 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, served bool) {
 	usual := t.class.learn(now, needed, member)
 
 	switch {
-	case t.gate != nil || member:
+	case t.place != nil || member:
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if t.gate != nil {
-			t.gate.finish(t, now, served)
+		if t.place != nil {
+			t.place.gate.finish(t, now, served)
 		} else if s.gate != nil {
 			s.gate.limiter.straggle(served)
 		}

@@ -1,0 +1,54 @@
+package httpmw
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway/spillway/policy"
+)
+
+// advice is the header values that tell a refused caller when to come back.
+type advice struct {
+	rule    string
+	rate    policy.Rate
+	seconds int64
+
+	retryAfter, state, quota [1]string
+}
+
+// adviceCache keeps the latest advice, since a flood is given the same again
+// and again.
+type adviceCache [128]atomic.Pointer[advice]
+
+func (c *adviceCache) on(rejection *policy.Rejection) *advice {
+	seconds := int64((rejection.RetryAfter-1)/time.Second) + 1
+	slot := &c[uint(seconds+31*int64(len(rejection.Rule))+7*int64(rejection.Rate.Count))%uint(len(c))]
+	a := slot.Load()
+	if a == nil || a.seconds != seconds || a.rule != rejection.Rule || a.rate != rejection.Rate {
+		a = &advice{rule: rejection.Rule, rate: rejection.Rate, seconds: seconds}
+		a.retryAfter[0] = strconv.FormatInt(seconds, 10)
+		if rejection.Reason == policy.RateLimited {
+			a.describeLimit()
+		}
+		slot.Store(a)
+	}
+	return a
+}
+
+// describeLimit follows draft 11 of the IETF's RateLimit headers, whose quota
+// and window are whole numbers and whose name is printable ASCII.
+func (a *advice) describeLimit() {
+	name := strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' || r == '"' || r == '\\' {
+			return '_'
+		}
+		return r
+	}, a.rule)
+	window := math.Ceil(max(a.rate.Per.Seconds(), 1/a.rate.PerSecond()))
+	a.state[0] = `"` + name + `";r=0;t=` + a.retryAfter[0]
+	a.quota[0] = fmt.Sprintf(`"%s";q=%d;w=%d`, name, int64(math.Round(a.rate.PerSecond()*window)), int64(window))
+}
