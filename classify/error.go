@@ -25,7 +25,11 @@ func failure(err error) Result {
 		return Result{Class: m.class, Status: NoStatus}
 	}
 	if code, ok := grpcCode(err); ok {
-		return Answer(code, Signals{})
+		var signals Signals
+		if s, ok := errors.AsType[signalled](err); ok {
+			signals = s.Signals()
+		}
+		return Answer(code, signals)
 	}
 	r := Result{Class: Failure, Status: NoStatus}
 	op, _ := errors.AsType[*net.OpError](err)
@@ -44,6 +48,12 @@ func failure(err error) Result {
 		r.Retry = !badCertificate && (op == nil || op.Op != "remote error")
 	}
 	return r
+}
+
+// signalled is a status error that comes with what its peer said of retrying.
+type signalled interface {
+	error
+	Signals() Signals
 }
 
 // grpcCode reads a status error by reflection, because naming its type would

@@ -162,7 +162,12 @@ func (s *clientStream) RecvMsg(m any) error {
 	return s.failure
 }
 
-func (s *clientStream) Header() (metadata.MD, error) { return s.current.Load().Header() }
-func (s *clientStream) Trailer() metadata.MD         { return s.current.Load().Trailer() }
-func (s *clientStream) CloseSend() error             { return s.current.Load().CloseSend() }
-func (s *clientStream) Context() context.Context     { return s.current.Load().Context() }
+// Header ends retrying, since its caller would miss a later attempt's.
+func (s *clientStream) Header() (metadata.MD, error) {
+	s.request.Store(nil)
+	return s.current.Load().Header()
+}
+
+func (s *clientStream) Trailer() metadata.MD     { return s.current.Load().Trailer() }
+func (s *clientStream) CloseSend() error         { return s.current.Load().CloseSend() }
+func (s *clientStream) Context() context.Context { return s.current.Load().Context() }

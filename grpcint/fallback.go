@@ -124,17 +124,22 @@ func (unaryCarrier) Accepted(unary) unaryReply {
 	return unaryReply{Answer: &received{header: marked(policy.FallbackQueued)}, Err: queued{}}
 }
 
-// Replayer replays queued gRPC calls on conn, which should have DialOptions and
-// must add any credentials, since none are stored.
-func Replayer(conn grpc.ClientConnInterface) policy.Replayer {
+// Replayer replays each queued gRPC call on the connection that has its target,
+// and makes a dead letter of one that has none. They should have DialOptions,
+// and must add any credentials, since none are stored.
+func Replayer(conns ...*grpc.ClientConn) policy.Replayer {
 	return policy.NewReplayer(policy.GRPC, func(ctx context.Context, call policy.QueuedCall) (classify.Result, error) {
+		i := slices.IndexFunc(conns, func(conn *grpc.ClientConn) bool { return conn.Target() == call.Target })
+		if i < 0 {
+			return classify.Result{Class: classify.ClientError, Status: classify.NoStatus}, fmt.Errorf("this worker has no connection to %q", call.Target)
+		}
 		md := metadata.MD(call.Header).Copy()
 		md.Set(policy.HeaderIdempotencyKey, call.Key)
 		// An Empty carries any message's bytes unchanged, as unknown fields.
 		req := new(emptypb.Empty)
 		req.ProtoReflect().SetUnknown(call.Body)
 		var header, trailer metadata.MD
-		err := conn.Invoke(metadata.NewOutgoingContext(ctx, md), call.Method, req, new(emptypb.Empty),
+		err := conns[i].Invoke(metadata.NewOutgoingContext(ctx, md), call.Method, req, new(emptypb.Empty),
 			Idempotent(), grpc.Header(&header), grpc.Trailer(&trailer))
 		if slices.Contains(header[keyFallback], string(policy.FallbackStatic)) {
 			return classify.Result{Class: classify.Ignored, Status: classify.NoStatus}, errors.New("the dependency refused, with a default answer")

@@ -79,8 +79,21 @@ func replyError[A any](reply *policy.Reply[A]) error {
 	if _, ok := status.FromError(reply.Err); !ok && (reply.Result.Class == classify.Timeout || reply.Result.Class == classify.Cancelled) {
 		return status.FromContextError(reply.Err).Err()
 	}
+	if signals := reply.Result.Signals; signals != (classify.Signals{}) {
+		return advised{reply.Err, signals}
+	}
 	return reply.Err
 }
+
+// advised is a peer's error with what it said of retrying, for classify.Error.
+type advised struct {
+	error
+	signals classify.Signals
+}
+
+func (a advised) Unwrap() error              { return a.error }
+func (a advised) GRPCStatus() *status.Status { return statusOf(a.error) }
+func (a advised) Signals() classify.Signals  { return a.signals }
 
 // injected is the error of an injected fault.
 func injected[A any](fault classify.Status) policy.Reply[A] {

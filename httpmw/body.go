@@ -95,23 +95,3 @@ func (b *body) end(err error) {
 	b.lease.End(classify.Error(err), err)
 	runtime.KeepAlive(b)
 }
-
-// upload is a request body. It holds the default timeout while the program is
-// producing data, and starts it afresh whenever the peer has taken some.
-type upload struct {
-	io.ReadCloser
-	clock  policy.Clock
-	broken atomic.Bool
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	if u.clock != nil {
-		u.clock.Stop()
-		defer u.clock.Restart()
-	}
-	n, err := u.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		u.broken.Store(true)
-	}
-	return n, err
-}

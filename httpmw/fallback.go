@@ -54,8 +54,21 @@ func (*transport) Accepted(out outgoing) reply {
 }
 
 // Replayer replays queued HTTP calls with client, which should use a Transport
-// and must add any credentials, since none are stored.
+// and must add any credentials, since none are stored. It follows only the
+// redirects that repeat the call, 307 and 308.
 func Replayer(client *http.Client) policy.Replayer {
+	follow := client.CheckRedirect
+	client = new(*client)
+	client.CheckRedirect = func(next *http.Request, via []*http.Request) error {
+		status := next.Response.StatusCode
+		if status != http.StatusTemporaryRedirect && status != http.StatusPermanentRedirect || len(via) >= 10 {
+			return http.ErrUseLastResponse
+		}
+		if follow != nil {
+			return follow(next, via)
+		}
+		return nil
+	}
 	return policy.NewReplayer(policy.HTTP, func(ctx context.Context, call policy.QueuedCall) (classify.Result, error) {
 		req, err := http.NewRequestWithContext(ctx, call.Method, call.Target, bytes.NewReader(call.Body))
 		if err != nil {
@@ -73,6 +86,10 @@ func Replayer(client *http.Client) policy.Replayer {
 		new(transport).Discard(resp)
 		if resp.Header.Get(policy.HeaderFallback) == string(policy.FallbackStatic) {
 			return classify.Result{Class: classify.Ignored, Status: classify.NoStatus}, errors.New("the dependency refused, with a default answer")
+		}
+		if resp.StatusCode >= http.StatusMultipleChoices && resp.StatusCode < http.StatusBadRequest {
+			// It may be to a page for a call that is done, or to a login.
+			return classify.Result{Class: classify.ClientError, Status: classify.Status(resp.StatusCode)}, nil
 		}
 		return result(resp), nil
 	})

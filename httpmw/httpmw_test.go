@@ -10,6 +10,8 @@ import (
 	"net/http/httptest"
 	"os/exec"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -149,4 +151,36 @@ func FuzzTimeoutHeaders(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAWaveOfErrorsIsNotOverload(t *testing.T) {
+	for _, status := range []int{http.StatusUnauthorized, http.StatusInternalServerError, http.StatusGatewayTimeout} {
+		synctest.Test(t, func(t *testing.T) {
+			engine, err := policy.New(policy.Config{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer engine.Close()
+			began := time.Now()
+			handler := httpmw.Middleware(engine)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				if time.Sleep(100 * time.Millisecond); time.Since(began) > 5*time.Second {
+					w.WriteHeader(status)
+				}
+			}))
+			var refused atomic.Int64
+			var calls sync.WaitGroup
+			for range 3000 {
+				time.Sleep(5 * time.Millisecond)
+				calls.Go(func() {
+					w := httptest.NewRecorder()
+					if handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)); w.Code == http.StatusServiceUnavailable {
+						refused.Add(1)
+					}
+				})
+			}
+			if calls.Wait(); refused.Load() > 0 {
+				t.Errorf("%d calls were refused while the answer was %d", refused.Load(), status)
+			}
+		})
+	}
 }

@@ -14,8 +14,8 @@ import (
 // that is an *http.ServeMux, each of its patterns that no rule matches has its
 // own limiter and counts.
 //
-// A deadline ends the request's context; the handler must heed it. One that then
-// returns without writing is answered for with 504. Panics pass through.
+// A deadline ends the request's context and its body; the handler must heed it.
+// One that then returns without writing is answered for with 504. Panics pass through.
 func Middleware(engine *policy.Engine) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		h := &handler{engine: engine, next: next}
@@ -70,7 +70,14 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 		response response
 	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission}}
 	inner, response := &both.request, &both.response
+	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
+		response.upload = &incomingBody{ReadCloser: r.Body, ctx: admission.Context(), writer: w}
+		inner.Body = response.upload
+	}
 	defer func() {
+		if response.upload != nil {
+			response.upload.release()
+		}
 		// Outer middleware reads the pattern from its own request, and the server
 		// removes the files of an upload through it.
 		r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm

@@ -39,6 +39,16 @@ var (
 	timedOut    = newProblem(http.StatusGatewayTimeout, "", "A dependency did not answer in time.")
 	failed      = newProblem(http.StatusBadGateway, "", "A dependency failed.")
 
+	notFound = newProblem(http.StatusNotFound, "", "There is no such thing.")
+	conflict = newProblem(http.StatusConflict, "", "It conflicts with the present state.")
+	invalid  = newProblem(http.StatusBadRequest, "", "The request is not valid.")
+	// clientErrors leaves out a dependency's refusal of our own credentials.
+	clientErrors = map[classify.Status]*problem{
+		classify.NoStatus: notFound, classify.NotFound: notFound,
+		classify.AlreadyExists: conflict, classify.Aborted: conflict,
+		classify.InvalidArgument: invalid, classify.FailedPrecondition: invalid, classify.OutOfRange: invalid,
+	}
+
 	problemJSON = []string{"application/problem+json"}
 	no          = []string{"false"}
 )
@@ -99,17 +109,24 @@ func markStatic(header http.Header, static *policy.Static) {
 
 // Error answers a request for a dependency's error, and gives away none of its
 // text: 202 for policy.ErrQueued, 503 and "don't retry" for a rejection, 504 for
-// a timeout and 502 for the rest. Use it in a ReverseProxy's ErrorHandler too.
+// a timeout, 404, 409 or 400 for a client error, and 502 for the rest. Use it in
+// a ReverseProxy's ErrorHandler too.
 func Error(w http.ResponseWriter, err error) {
-	switch {
+	header := w.Header()
+	switch result := classify.Error(err); {
 	case errors.Is(err, policy.ErrQueued):
-		w.Header().Set(policy.HeaderFallback, string(policy.FallbackQueued))
+		header.Set(policy.HeaderFallback, string(policy.FallbackQueued))
 		w.WriteHeader(http.StatusAccepted)
-	case errors.Is(err, policy.ErrRejected):
+	case errors.Is(err, policy.ErrRejected), result.Reason != "":
 		writeUnavailable(w)
-	case classify.Error(err).Class == classify.Timeout:
-		timedOut.write(w, w.Header())
+	case result.Class == classify.Timeout:
+		timedOut.write(w, header)
+	case result.Class == classify.ClientError && clientErrors[result.Status] != nil:
+		clientErrors[result.Status].write(w, header)
 	default:
-		failed.write(w, w.Header())
+		if !result.Retry {
+			header[headerShouldRetry] = no
+		}
+		failed.write(w, header)
 	}
 }

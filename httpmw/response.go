@@ -14,6 +14,8 @@ import (
 type response struct {
 	writer    http.ResponseWriter
 	admission *policy.Admission
+	// upload is set if the request has a body and a deadline.
+	upload *incomingBody
 	// status is the final one, once it is written.
 	status int
 	// replaced is set if we answered in the handler's place, so its body is dropped.
@@ -57,7 +59,10 @@ func (r *response) WriteHeader(status int) {
 }
 
 func (r *response) begin(status int) {
-	r.status = status
+	if r.status = status; r.upload.wasCut() {
+		// The server would otherwise wait for the rest of it before it answered.
+		r.writer.Header().Set("Connection", "close")
+	}
 	r.admission.Answering()
 }
 

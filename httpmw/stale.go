@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -67,14 +68,22 @@ func (o outgoing) bodyBytes() ([]byte, error) {
 }
 
 func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
-	out.Request = resp.Request
+	sent := resp.Request
+	// Tracing writes baggage from the context, for which the engine accounts.
+	if sent != nil && len(sent.Header["Baggage"]) > 0 {
+		sent = sent.Clone(sent.Context())
+		if delete(sent.Header, "Baggage"); len(out.Header["Baggage"]) > 0 {
+			sent.Header["Baggage"] = out.Header["Baggage"]
+		}
+	}
+	out.Request = sent
 	return out, true
 }
 
 func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)) {
 	kept, ok := storable(out.Request, resp)
 	if !ok {
-		keep(policy.Kept{})
+		keep(kept)
 		return
 	}
 	copied := &stored{status: resp.StatusCode, header: headers.Freeze(resp.Header)}
@@ -88,16 +97,11 @@ func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)
 }
 
 // storable applies HTTP's caching rules, and returns the ages that they give.
+// An answer that is fit only for identical requests in flight is never stale.
 func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool) {
-	switch resp.StatusCode {
-	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
-		http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect:
-	default:
-		return kept, false
-	}
 	control := parseCacheControl(resp.Header)
-	if control.noStore || control.private || resp.ContentLength > policy.MaxKept || len(resp.Trailer) > 0 ||
-		len(req.Header["Authorization"]) > 0 && !control.shareable ||
+	if resp.StatusCode < http.StatusOK || control.noStore || control.private ||
+		resp.ContentLength > policy.MaxKept || len(resp.Trailer) > 0 ||
 		strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream) ||
 		first(resp.Header, policy.HeaderFallback) == string(policy.FallbackStatic) {
 		return kept, false
@@ -108,12 +112,21 @@ func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool
 		}
 	}
 	kept.Age, _ = classify.Count(first(resp.Header, "Age"), time.Second)
-	if control.revalidate {
+	switch {
+	case control.revalidate, !slices.Contains(cacheable, resp.StatusCode):
 		kept.MaxAge = -1
-	} else if control.hasStaleIfError {
+	case len(req.Header["Authorization"]) > 0 && !control.shareable:
+		kept.MaxAge, kept.Why = -1, "the request has Authorization, and the response is not Cache-Control: public"
+	case control.hasStaleIfError:
 		kept.MaxAge = max(control.maxAge+control.staleIfError, 1)
 	}
-	return kept, true
+	// One that no cache may serve, and sets a cookie, is for one caller.
+	return kept, kept.MaxAge >= 0 || len(resp.Header["Set-Cookie"]) == 0
+}
+
+var cacheable = []int{
+	http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
+	http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect,
 }
 
 func (*transport) Restore(out outgoing, kept policy.Kept, served policy.Served) reply {

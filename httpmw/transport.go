@@ -85,6 +85,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	call.Stream = len(req.Header["Upgrade"]) > 0 || strings.HasPrefix(first(req.Header, "Accept"), eventStream)
 
+	if from := req.Response; from != nil && from.Request != nil {
+		if at, ok := from.Request.Context().Deadline(); ok {
+			call.Timeout, call.HasTimeout = time.Until(at), true
+		}
+	}
+
 	reply := policy.Send(req.Context(), t.engine, &call, out, t)
 	if reply.Err != nil {
 		return nil, reply.Err
@@ -124,13 +130,13 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 		}
 		// A small body in memory is sent at once, and is faster left unwrapped.
 		if out.GetBody == nil || req.ContentLength <= 0 || req.ContentLength > 64<<10 {
-			req.Body = &upload{ReadCloser: req.Body, clock: attempt.Clock}
+			req.Body = &upload{ReadCloser: req.Body, ctx: ctx, clock: attempt.Clock}
 		}
 	}
 
 	resp, err := t.base.RoundTrip(req)
 	if err != nil {
-		if body, ok := req.Body.(*upload); ok && body.broken.Load() || unsendable(req.Header) {
+		if stalled(req) || unsendable(req) {
 			// It is the caller's own doing, which a caller's client can bring about.
 			return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
 		}
@@ -139,17 +145,17 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
-	return reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
+	r := reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
+	if resp.StatusCode == http.StatusGatewayTimeout && stalled(req) {
+		r.Result.Class, r.Result.Retry = classify.Ignored, false
+	}
+	return r
 }
 
-// unsendable reports whether a header holds a byte that net/http refuses to send.
-func unsendable(header http.Header) bool {
-	for _, values := range header {
-		if strings.ContainsFunc(strings.Join(values, ""), func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }) {
-			return true
-		}
-	}
-	return false
+// Copy lets an attempt that lost a race outlive the caller's hold on its request.
+func (*transport) Copy(out outgoing) outgoing {
+	out.Request = out.Clone(out.Context())
+	return out
 }
 
 // tell returns the request's headers with what the peer is to know of an attempt.

@@ -164,15 +164,3 @@ func TestStreamsThatServeUntilTheirDeadlineAreHealthy(t *testing.T) {
 	watches.Wait()
 	equal(t, "state", state(t, e), policy.StateClosed)
 }
-
-func TestRequestsThatCannotBeSentOpenNoBreaker(t *testing.T) {
-	e := outbound(t, touchy)
-	l := connect(t, http1, e, nil, always(200))
-	c := (&service{}).connect(t, e, nil)
-	for range 5 {
-		equal(t, "HTTP fails", l.call(t.Context(), "X-Name", "a\nb").err != nil, true)
-		_, err := c.UnaryCall(t.Context(), &pb.SimpleRequest{ResponseStatus: &pb.EchoStatus{Message: "\xff"}})
-		equal(t, "gRPC fails", err != nil, true)
-	}
-	equal(t, "trips", len(e.Status().Trips), 0)
-}

@@ -3,11 +3,17 @@ package integration_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/spillway/spillway/httpmw"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -145,4 +151,61 @@ func TestAHandlerThatRunsOutOfTimeDoesNotAnswer200(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	equal(t, "status", fetch(c, request(t.Context(), http.MethodGet, url, nil)).status, 504)
+}
+
+func TestABodyOutlivesItsAttemptTimeoutBehindAProxy(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		proxying := engine(t, "{}")
+		toLeaf, leafURL := httpServer(t, k, proxying, engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			before := left(r.Context())
+			w.(http.Flusher).Flush()
+			time.Sleep(400 * time.Millisecond)
+			_, _ = fmt.Fprint(w, before < 270*time.Millisecond, left(r.Context()) > time.Second, left(r.Context()) < time.Minute)
+		}))
+		target, _ := url.Parse(leafURL)
+		proxy := &httputil.ReverseProxy{Transport: toLeaf.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }}
+		c, front := httpServer(t, k, outbound(t, "timeout: 1m, attempt_timeout: 300ms, retry: {attempts: 9}"), proxying, proxy)
+		equal(t, "shrunk, lifted and still bounded", fetch(c, request(t.Context(), http.MethodGet, front, nil)).body, "true true true")
+	})
+}
+
+func TestOneTimeoutCoversAllRedirects(t *testing.T) {
+	var allowed []int
+	c, url := httpServer(t, http1, nil, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if time.Sleep(50 * time.Millisecond); r.URL.Path != "/end" {
+			http.Redirect(w, r, "/end", http.StatusFound)
+		}
+	}))
+	base := c.Transport
+	c.Transport = httpmw.Transport(outbound(t, "timeout: 1m, attempt_timeout: 10s"), roundTripper(func(r *http.Request) (*http.Response, error) {
+		ms, _ := strconv.Atoi(r.Header.Get("X-Body-Timeout-Ms"))
+		allowed = append(allowed, ms)
+		return base.RoundTrip(r)
+	}))
+	equal(t, "status", fetch(c, request(t.Context(), http.MethodGet, url, nil)).status, 200)
+	if len(allowed) != 2 || allowed[0] != 60_000 || allowed[1] > 59_955 || allowed[1] < 30_000 {
+		t.Errorf("the hops' milliseconds are %v", allowed)
+	}
+}
+
+func TestAnInboundTimeoutEndsAStalledUpload(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		e := inbound(t, "timeout: 200ms, bulkhead: {max: 1}")
+		c, url := httpServer(t, k, nil, e, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, err := io.ReadAll(r.Body)
+			if err != nil {
+				equal(t, "the read's error", err, context.DeadlineExceeded)
+			} else if string(body) == "slow" {
+				<-r.Context().Done()
+			} else if r.Context().Err() == nil {
+				_, _ = w.Write(body)
+			}
+		}))
+		post := func(body io.Reader) answer { return fetch(c, request(t.Context(), http.MethodPost, url, body)) }
+		stalled, writer := io.Pipe()
+		defer writer.Close()
+		equal(t, "stalled", post(io.MultiReader(strings.NewReader("half"), stalled)).status, 504)
+		equal(t, "read whole, then too slow", post(strings.NewReader("slow")).status, 504)
+		equal(t, "the next on that connection", post(strings.NewReader("fine")).body, "fine")
+	})
 }

@@ -322,35 +322,6 @@ func TestReadOnlyMode(t *testing.T) {
 	equal(t, "any other", connect(t, bidi, nil, e, always(200)).call(t.Context()).reason, "read_only")
 }
 
-func TestIdenticalReadsCollapseAndSurviveTheirLeader(t *testing.T) {
-	each(t, oneShot, func(t *testing.T, k kind) {
-		proceed := make(chan struct{})
-		l := connect(t, k, outbound(t, "reads: true, collapse: true"), nil, func(s served) answer {
-			if s.n == 1 {
-				return hang(s)
-			}
-			<-proceed
-			return answer{status: 200, body: "shared"}
-		})
-		ctx, cancel := context.WithCancel(t.Context())
-		var calls sync.WaitGroup
-		calls.Go(func() { l.call(ctx) })
-		eventually(t, "the leader is in flight", func() bool { return l.count() == 1 })
-		for range 20 {
-			calls.Go(func() { equal(t, "body", l.call(t.Context()).body, "shared") })
-		}
-		time.Sleep(100 * time.Millisecond)
-		equal(t, "calls while the leader waits", l.count(), 1)
-		cancel()
-		eventually(t, "another leads", func() bool { return l.count() == 2 })
-		time.Sleep(100 * time.Millisecond)
-		close(proceed)
-		if calls.Wait(); l.count() > 10 {
-			t.Errorf("21 identical reads made %d calls", l.count())
-		}
-	})
-}
-
 func TestInjectedFaults(t *testing.T) {
 	until := ", until: " + time.Now().Add(time.Hour).Format(time.RFC3339) + "}"
 	each(t, kinds, func(t *testing.T, k kind) {
@@ -368,53 +339,4 @@ func TestInjectedFaults(t *testing.T) {
 			equal(t, fault+": is sent", l.count() == 1, !fails)
 		}
 	})
-}
-
-func TestAReadAfterAWriteDoesNotShareAnOlderRead(t *testing.T) {
-	var version atomic.Int64
-	begun, proceed := make(chan struct{}, 2), make(chan struct{})
-	c, url := httpServer(t, http2, outbound(t, "collapse: true"), nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPut {
-			version.Add(1)
-			return
-		}
-		read := version.Load()
-		begun <- struct{}{}
-		<-proceed
-		fmt.Fprint(w, read)
-	}))
-	var older sync.WaitGroup
-	older.Go(func() { fetch(c, request(t.Context(), http.MethodGet, url, nil)) })
-	<-begun
-	fetch(c, request(t.Context(), http.MethodPut, url, nil))
-	time.AfterFunc(50*time.Millisecond, func() { close(proceed) })
-	equal(t, "version", fetch(c, request(t.Context(), http.MethodGet, url, nil)).body, "1")
-	older.Wait()
-}
-
-// lastQueued is a Spool that shows what a real one would be given.
-type lastQueued struct{ policy.QueuedCall }
-
-func (s *lastQueued) Enqueue(_ context.Context, call policy.QueuedCall, _ int) error {
-	s.QueuedCall = call
-	return nil
-}
-
-func TestWhatIsQueuedLosesNoDataAndHoldsNoSecret(t *testing.T) {
-	spool := new(lastQueued)
-	e := outbound(t, "breaker: {force: open}, fallback: {queue: {keep: [X-Tenant, cart_token], drop: [key]}}", policy.WithSpool(spool))
-	c, base := &http.Client{Transport: httpmw.Transport(e, nil)}, "http://"+closedPort(t)
-	for _, test := range []struct{ query, header, want string }{
-		{"?user=1&access_token=s&key=s&cart_token=2", "X-Tenant", "?user=1&cart_token=2 map[X-Tenant:[v]]"},
-		{"", "X-Api-Key", " map[]"},
-		{"", "X-Unknown", "not queued"},
-		{"?session_id=1", "Accept", "not queued"},
-		{"?apiToken=s", "Accept", "not queued"},
-	} {
-		got := "not queued"
-		if fetch(c, request(t.Context(), http.MethodDelete, base+test.query, nil, test.header, "v")).status == http.StatusAccepted {
-			got = fmt.Sprint(strings.TrimPrefix(spool.Target, base), " ", spool.Header)
-		}
-		equal(t, test.query+" "+test.header, got, test.want)
-	}
 }

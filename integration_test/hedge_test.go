@@ -1,11 +1,15 @@
 package integration_test
 
 import (
+	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/spillway/spillway/policy"
 )
 
 const hedging = "idempotent: true, hedge: {after: 5ms}, retry: off, bulkhead: {max: 2}"
@@ -83,4 +87,33 @@ func TestAHedgeKeepsThePeersAdviceNotToRetry(t *testing.T) {
 	}))
 	fetch(c, request(t.Context(), http.MethodGet, url, nil))
 	equal(t, "attempts", hits.Load(), 2)
+}
+
+func TestAHedgeThatLostLeavesTheCallersRequestAlone(t *testing.T) {
+	e := outbound(t, "hedge: {after: 1us}, retry: {budget: off}")
+	c, url := httpServer(t, http1, e, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, r.Header.Get("X-N"))
+	}))
+	req := request(within(t, time.Minute), http.MethodGet, url, nil)
+	for i := range 200 {
+		req.Header.Set("X-N", strconv.Itoa(i))
+		equal(t, "body", fetch(c, req).body, strconv.Itoa(i))
+	}
+}
+
+func TestABreakerThatIsPinnedClosedLetsCallsBeHedged(t *testing.T) {
+	e := outbound(t, touchy)
+	l := connect(t, unary, e, nil, func(s served) answer {
+		if s.n == 4 {
+			return hang(s)
+		}
+		return answer{status: 500}
+	})
+	for range 3 {
+		l.call(t.Context())
+	}
+	equal(t, "state", state(t, e), policy.StateOpen)
+	equal(t, "apply", e.Apply(parse(t, "outbound: {defaults: {timeout: 300ms, breaker: {force: closed}, "+hedging+"}}")), nil)
+	l.call(t.Context())
+	equal(t, "hedges", onlyRoute(t, e).Hedges, 1)
 }

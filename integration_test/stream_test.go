@@ -123,3 +123,18 @@ func TestAPanicInAGRPCHandlerIsContained(t *testing.T) {
 		}
 	})
 }
+
+func TestAStreamWhoseHeaderWasAskedForIsNotRetried(t *testing.T) {
+	var hits atomic.Int64
+	c := (&service{output: func(pb.TestService_StreamingOutputCallServer) error {
+		hits.Add(1)
+		return status.Error(codes.Unavailable, "down")
+	}}).connect(t, outbound(t, "idempotent: true"), nil)
+	stream, err := c.StreamingOutputCall(t.Context(), new(pb.StreamingOutputCallRequest))
+	if err == nil {
+		_, _ = stream.Header()
+		_, err = stream.Recv()
+	}
+	equal(t, "code", status.Code(err), codes.Unavailable)
+	equal(t, "attempts", hits.Load(), 1)
+}

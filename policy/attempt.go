@@ -95,32 +95,28 @@ func (o *outbound) begin(parent context.Context, a *attempt, told *Attempt) {
 		told.Priority, told.Caller, told.Scrub = o.priority, o.policy.Service, true
 	}
 
-	left, limit := o.due-a.start, o.rule.AttemptTimeout
-	a.limited = limit > 0 && limit < left
-	if o.due != never {
-		told.Timeout = left
+	// limit bounds the wait for the answer to begin, and end is for all of it.
+	limit, end := o.due-a.start, o.whole
+	if timeout := o.rule.AttemptTimeout; timeout > 0 && timeout < limit {
+		if limit, a.limited = timeout, true; !o.lingers() {
+			end = a.start + limit
+		}
 	}
-	if a.limited && !o.call.Stream {
-		told.Lifts, told.Whole, told.Timeout = o.lingers(), told.Timeout, limit
-	}
-	if !o.lingers() {
-		left = told.Timeout
-	}
-	if a.ctx = parent; o.due != never || a.limited && !o.lingers() {
-		a.ctx, a.stop = context.WithDeadline(parent, o.engine.wall(a.start).Add(left))
+	if a.ctx = parent; end != never {
+		told.Timeout = end - a.start
+		a.ctx, a.stop = context.WithDeadline(parent, o.engine.wall(a.start).Add(told.Timeout))
 	}
 
-	// The wait for a body or a stream to begin has a timeout that then lifts.
 	switch {
-	case !o.lingers():
-	case a.limited:
+	case a.start+limit < end:
 		var shown time.Time
-		if !o.call.Stream {
+		if !o.stream {
 			shown = o.engine.wall(a.start).Add(limit)
+			told.Lifts, told.Whole, told.Timeout = true, told.Timeout, limit
 		}
 		a.watchdog = deadline.Watch(a.ctx, limit, shown)
 		a.ctx = a.watchdog
-	case o.due == never && o.rule.Timeout != Off:
+	case end == never && o.rule.Timeout != Off:
 		a.watchdog = deadline.Watch(a.ctx, deadline.Default, time.Time{})
 		a.ctx, told.Clock = a.watchdog, a.watchdog
 	}

@@ -35,7 +35,8 @@ type Call struct {
 	// Pattern, if set, names the route of an HTTP call that matches no rule.
 	Pattern func(Message) string
 
-	// Timeout is what an inbound call's headers allow it, if HasTimeout is set.
+	// Timeout, if HasTimeout is set, is what an inbound call's headers allow it,
+	// or what is left of the outbound call that was redirected to this one.
 	Timeout    time.Duration
 	HasTimeout bool
 	// Begin, if above zero, is how long its caller waits for the answer to begin.

@@ -19,6 +19,10 @@ type Carrier[Q, A any] interface {
 	Discard(answer A)
 }
 
+// Copier is a Carrier whose callers may change a request once their call has
+// returned, when a hedge that lost could still be reading it.
+type Copier[Q any] interface{ Copy(request Q) Q }
+
 // Attempt is what a Carrier must know of, and tell the peer about, one attempt.
 type Attempt struct {
 	// Timeout is the time to tell the peer that it has, or 0 for nothing.
@@ -138,4 +142,6 @@ type Kept struct {
 	// Cut says that there is no copy because the answer did not come whole, so
 	// that an earlier one is still the last good one.
 	Cut bool
+	// Why, if set, tells the log why it cannot be served stale.
+	Why string
 }

@@ -41,6 +41,8 @@ func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Rep
 			} else if *reply = understudy.Restore(x.payload, Kept{Copy: e.Answer}, Served{}); reply.Err != nil {
 				*reply = Reply[A]{}
 				return false
+			} else if reply.Result.Class > classify.ClientError {
+				x.spendRetries()
 			}
 		}
 		x.reportEnded(&reply.Result, x.engine.now())
@@ -67,9 +69,9 @@ func (x *exchange[Q, A]) landing(r *read, reply *Reply[A]) stale.Landing {
 	if class == classify.Cancelled || class == classify.Timeout && !x.own {
 		return stale.Landing{Again: true}
 	}
-	absent, found := r.witness.Testify()
-	if reply.Err == nil || reply.Rejection != nil || found != nil || class == classify.ClientError && x.call.Protocol != Func {
+	seen, found := r.witness.Testify()
+	if reply.Err == nil || reply.Rejection != nil || found != nil {
 		return stale.Landing{}
 	}
-	return stale.Landing{Entry: &stale.Entry{Answer: failure{reply.Err, reply.Result}, Absent: absent, Version: r.version}}
+	return stale.Landing{Entry: &stale.Entry{Answer: failure{reply.Err, reply.Result}, Seen: seen, Version: r.version}}
 }

@@ -122,7 +122,7 @@ func (funcCarrier[T]) AsSent(f function[T], _ T) (function[T], bool) { return f,
 type boxed[T any] struct{ value T }
 
 func (funcCarrier[T]) Keep(_ function[T], answer T, keep func(Kept)) {
-	var kept Kept
+	kept := Kept{Why: "the value is too large, or refers to itself"}
 	if clone, size, ok := snapshot.Of(answer, MaxKept); ok {
 		kept = Kept{Copy: boxed[T]{clone}, Size: size}
 	}

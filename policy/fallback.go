@@ -20,6 +20,8 @@ type read struct {
 	// altered is set if the request was changed below us, as by a transport
 	// that adds credentials.
 	altered bool
+	// failed is set if the answer is an error, which only followers may have.
+	failed bool
 }
 
 // degrade is the pipeline for a rule that has a fallback, or collapses reads.
@@ -43,7 +45,7 @@ func (x *exchange[Q, A]) degrade(reply *Reply[A]) {
 	switch {
 	case r == nil:
 		x.protect(reply)
-	case x.rule.Collapse != On || x.rule.switchedOff || !x.follow(understudy, r, reply):
+	case x.rule.Collapse != On || x.rule.switchedOff || x.unshared.Load() || !x.follow(understudy, r, reply):
 		x.lead(understudy, r, reply)
 	}
 	x.standIn(reply, r)
@@ -94,23 +96,24 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 	}
 	x.protect(reply)
 
-	switch {
-	case reply.Result.Class == classify.ClientError:
+	if reply.Result.Class == classify.ClientError {
 		// It is gone, or no longer this caller's to see.
 		x.engine.answers.Invalidate(r.key)
-	case reply.Result.Class == classify.Success && reply.Err == nil:
-		keeping = true
-		if sent, ok := understudy.AsSent(x.payload, reply.Answer); ok {
-			key, ok := x.fingerprint(understudy, sent)
-			r.altered = !ok || key != r.key
-		}
-		p := x.plan
-		understudy.Keep(x.payload, reply.Answer, func(kept Kept) { p.keep(r, kept) })
 	}
+	r.failed = reply.Result.Class != classify.Success
+	if keeping = reply.Err == nil && (!r.failed || x.rule.Collapse == On); !keeping {
+		return
+	}
+	if sent, ok := understudy.AsSent(x.payload, reply.Answer); ok {
+		key, ok := x.fingerprint(understudy, sent)
+		r.altered = !ok || key != r.key
+	}
+	p := x.plan
+	understudy.Keep(x.payload, reply.Answer, func(kept Kept) { p.keep(r, kept) })
 }
 
 func (p *plan) keep(r *read, kept Kept) {
-	absent, found := r.witness.Testify()
+	seen, found := r.witness.Testify()
 	if kept.Copy != nil && (found != nil || r.altered) && p.rule.SharedAnswers != On {
 		p.warn("spillway: answers are not kept, because code below Spillway added a header or read the "+
 			"call's context, and may have added a user's credentials; move it above Spillway, or set "+
@@ -121,13 +124,20 @@ func (p *plan) keep(r *read, kept Kept) {
 	if kept.Copy != nil {
 		entry = &stale.Entry{
 			Answer: kept.Copy, Size: kept.Size, Born: p.engine.now() - min(kept.Age, never/2), MaxAge: kept.MaxAge,
-			Absent: absent, Version: r.version,
+			Seen: seen, Version: r.version,
 		}
 	}
-	if f := p.rule.Fallback; entry != nil && f != nil && f.Stale > 0 && kept.MaxAge >= 0 {
+	switch f := p.rule.Fallback; {
+	case r.failed, kept.Cut:
+	case entry != nil && f != nil && f.Stale > 0 && kept.MaxAge >= 0:
 		p.engine.answers.Put(r.key, entry)
-	} else if !kept.Cut {
-		p.engine.answers.Invalidate(r.key)
+	default:
+		if p.engine.answers.Invalidate(r.key); kept.Why != "" && f != nil && f.Stale > 0 {
+			p.warn("spillway: answers are not kept, because " + kept.Why)
+		}
+	}
+	if unshared := entry == nil; !r.failed && !kept.Cut && p.unshared.Load() != unshared {
+		p.unshared.Store(unshared)
 	}
 	if r.flight != nil {
 		r.flight.Land(stale.Landing{Entry: entry})
@@ -150,6 +160,7 @@ func (x *exchange[Q, A]) standIn(reply *Reply[A], r *read) {
 	if x.queues() {
 		// A write that could not be queued must not look as if it had happened.
 		if x.enqueue(understudy) {
+			x.spendRetries() // Another attempt at the call being served would queue it again.
 			answer, served = understudy.Accepted(x.payload), Served{Kind: FallbackQueued}
 		}
 	} else if answer, served = x.recall(understudy, r); served.Kind == "" {

@@ -18,7 +18,7 @@ const hedgeSamples = 20
 func (o *outbound) hedgeDelay(a *attempt) (time.Duration, bool) {
 	h := o.rule.Hedge
 	if h == nil || o.attempts > 0 || o.call.Stream || !o.idempotent() || !o.repeatable() ||
-		o.breaker.State() != breaker.Closed {
+		o.breaks && o.breaker.State() != breaker.Closed {
 		return 0, false
 	}
 	delay := h.After.Fixed
@@ -47,6 +47,9 @@ type runner[A any] struct {
 func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) {
 	// The runners get a copy, which keeps calls that are not hedged off the heap.
 	shared := *x
+	if c, ok := x.carrier.(Copier[Q]); ok {
+		shared.payload = c.Copy(x.payload)
+	}
 	finished := make(chan *runner[A], 2)
 	launch := func(a attempt) *runner[A] {
 		r := &runner[A]{attempt: a, crashed: true}

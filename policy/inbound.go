@@ -90,12 +90,12 @@ func (r *request) admit() (*Admission, *Rejection) {
 	}
 
 	a := &Admission{plan: r.plan, message: r.call.Message, began: r.began, stream: r.call.Stream}
-	a.scope.Context = r.ctx
+	a.scope.Context, a.scope.admission = r.ctx, a
 	// A handler may change HTTP headers, so those cannot be left for later.
 	if r.call.Protocol == HTTP || !r.engine.shedder.Calm() {
 		a.scope.known = r.readTerms()
 	} else {
-		a.scope.unread, a.scope.known.priority = a, r.rulePriority()
+		a.scope.unread, a.scope.known.priority = true, r.rulePriority()
 	}
 	if r.rule.Shed == On && !r.engine.shedder.Admit(&a.ticket, &r.class, shed.Priority(a.scope.known.priority), now) {
 		if rejection := r.refuse(serviceShadow, Overloaded, time.Second); rejection != nil {
@@ -164,11 +164,10 @@ func (a *Admission) Done(status classify.Status) {
 			result.Class = classify.Cancelled
 		}
 	}
-	served := result.Class == classify.Success
-	p.engine.shedder.Done(&a.ticket, now, served)
+	p.engine.shedder.Done(&a.ticket, now, a.outcome(result.Class, now))
 	p.leaveBulkhead()
 	if !a.stream {
-		p.latency.Add(now-a.began, served)
+		p.latency.Add(now-a.began, result.Class == classify.Success)
 	}
 	p.end(&result, now)
 	if a.watchdog != nil {
@@ -177,4 +176,19 @@ func (a *Admission) Done(status classify.Status) {
 	if a.cancel != nil {
 		a.cancel()
 	}
+}
+
+// outcome tells the shedder an error that came in time from one that did not.
+// A call that waits for a dependency ends a little before its own deadline.
+func (a *Admission) outcome(class classify.Class, now time.Duration) shed.Outcome {
+	switch class {
+	case classify.Success:
+		return shed.Served
+	case classify.Timeout, classify.Cancelled:
+		return shed.Expired
+	}
+	if at, ok := a.scope.Deadline(); ok && at.Sub(a.plan.engine.wall(now)) < (now-a.began)/3 {
+		return shed.Expired
+	}
+	return shed.Failed
 }

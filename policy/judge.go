@@ -17,6 +17,8 @@ import (
 // knows: whose timer fired, and what the user overrode. It returns how the
 // result counts for the breaker.
 func (p *progress) judge(a *attempt, result *classify.Result, err *error, now time.Duration) breaker.Verdict {
+	// A carrier says so of what was the caller's own doing, even if it timed out.
+	excused := result.Class == classify.Ignored && result.Status == classify.NoStatus
 	if *err != nil {
 		p.explain(a, result, err)
 	}
@@ -36,7 +38,8 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 	case classify.Success, classify.ClientError:
 		return breaker.Success
 	case classify.Failure, classify.Timeout:
-		if p.fairChance(a, result, now) {
+		// A queued call that can never succeed must not shut out live ones.
+		if !excused && p.fairChance(a, result, now) && !replaying(p.ctx) {
 			return breaker.Failure
 		}
 	}

@@ -17,6 +17,9 @@ type outbound struct {
 	below context.Context
 	// key is the idempotency key of a write that may be queued.
 	key string
+	// whole is the deadline of a body or a stream. It is later than due if the
+	// call being served has only until then to begin its answer.
+	whole time.Duration
 	// attempts counts those begun.
 	attempts int
 	// waited is set once the call has waited for another, so that began is old.
@@ -89,22 +92,37 @@ func (x *exchange[Q, A]) protect(reply *Reply[A]) {
 // setDeadline gives the call what its caller has left less a reserve, capped
 // by the rule's timeout.
 func (o *outbound) setDeadline() *Rejection {
-	left := never - o.began
 	at, bounded := o.ctx.Deadline()
-	if bounded {
-		if left = min(left, deadline.Share(at.Sub(o.engine.wall(o.began)))); left < deadline.Least {
-			return o.rejection(DeadlineTooShort, 0)
+	left := o.share(at, bounded)
+	whole := left
+	if watchdog := o.serving.watchdog(); watchdog != nil && o.lingers() {
+		if later, bounded, lifts := watchdog.Beyond(at); lifts {
+			whole = o.share(later, bounded)
 		}
+	}
+	if o.call.HasTimeout {
+		left, whole = min(left, o.call.Timeout), min(whole, o.call.Timeout)
+	}
+	if left < deadline.Least {
+		return o.rejection(DeadlineTooShort, 0)
 	}
 	timeout := o.rule.Timeout
 	if timeout == 0 && !bounded && !o.lingers() {
 		timeout = deadline.Default
 	}
-	if timeout > 0 && timeout <= left {
-		left, o.own = timeout, true
+	if timeout > 0 {
+		o.own = timeout <= left
+		left, whole = min(left, timeout), min(whole, timeout)
 	}
-	o.due = o.began + left
+	o.due, o.whole = o.began+left, o.began+whole
 	return nil
+}
+
+func (o *outbound) share(at time.Time, bounded bool) time.Duration {
+	if !bounded {
+		return never - o.began
+	}
+	return min(never-o.began, deadline.Share(at.Sub(o.engine.wall(o.began))))
 }
 
 // lingers reports whether the call may go on after its answer has begun.

@@ -35,6 +35,9 @@ type route struct {
 	breaker breaker.Breaker
 	class   shed.Class
 	latency latency.Tracker
+	// unshared is set while its answers cannot be shared, so that reads do not
+	// wait for each other in vain.
+	unshared atomic.Bool
 	// swept is the count of calls at the last sweep.
 	swept atomic.Uint64
 	// nextWarning keeps warnings about this route from flooding the log.

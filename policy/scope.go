@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"sync/atomic"
+
+	"github.com/spillway/spillway/internal/deadline"
 )
 
 // scope is the context of a call being served. The calls made to serve it learn
 // their terms from it, and it learns from them whether retrying is spent.
 type scope struct {
 	context.Context
-	// unread is an inbound call whose terms are still in its metadata. Most are
-	// never asked for, and gRPC takes long to find that an entry is absent.
-	unread *Admission
-	known  terms
+	// admission is nil for the scope of a function, which has a plain deadline.
+	admission *Admission
+	known     terms
+	// unread is set if the terms are still in the call's metadata. Most are never
+	// asked for, and gRPC takes long to find that an entry is absent.
+	unread bool
 	// spent is set once a call below has failed for all the retrying it may have.
 	spent atomic.Bool
 }
@@ -32,12 +36,20 @@ func (s *scope) terms() terms {
 	switch {
 	case s == nil:
 		return terms{}
-	case s.unread != nil:
-		a := s.unread
+	case s.unread:
+		a := s.admission
 		r := request{progress: progress{plan: a.plan, ctx: s.Context}, call: Call{Message: a.message}}
 		return r.readTerms()
 	}
 	return s.known
+}
+
+// watchdog returns what bounds the wait for the inbound call's answer, or nil.
+func (s *scope) watchdog() *deadline.Watchdog {
+	if s == nil || s.admission == nil {
+		return nil
+	}
+	return s.admission.watchdog
 }
 
 // readTerms gives an inbound call its rule's priority, unless the caller asks for

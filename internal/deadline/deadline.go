@@ -40,8 +40,9 @@ type Watchdog struct {
 	limit  time.Duration
 	shown  time.Time
 
-	mu       sync.Mutex
-	disarmed bool
+	mu sync.Mutex
+	// lifted is set if it was disarmed in time.
+	disarmed, lifted bool
 }
 
 // Watch starts a Watchdog. Its Deadline is shown, or the parent's if that is
@@ -57,10 +58,17 @@ func Watch(parent context.Context, limit time.Duration, shown time.Time) *Watchd
 func (w *Watchdog) Deadline() (time.Time, bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.shown.IsZero() || w.disarmed && w.Context.Err() == nil {
+	if w.shown.IsZero() || w.lifted {
 		return w.Context.Deadline()
 	}
 	return w.shown, true
+}
+
+// Beyond returns the deadline that will be left when the given one lifts, and
+// reports false if that is not the one that it shows.
+func (w *Watchdog) Beyond(at time.Time) (later time.Time, bounded, lifts bool) {
+	later, bounded = w.Context.Deadline()
+	return later, bounded, at.Equal(w.shown)
 }
 
 // Err implements context.Context.
@@ -89,8 +97,8 @@ func (w *Watchdog) Disarm() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !w.disarmed {
-		w.disarmed = true
 		w.timer.Stop()
+		w.disarmed, w.lifted = true, w.Context.Err() == nil
 	}
 }
 

@@ -46,10 +46,10 @@ func (g *gate) admit(t *Ticket, p Priority) bool {
 	return admitted
 }
 
-func (g *gate) finish(t *Ticket, now time.Duration, served bool) {
+func (g *gate) finish(t *Ticket, now time.Duration, o Outcome) {
 	if t.place.listed {
 		g.remove(t.place)
-		g.limiter.sample(t.start, now, t.waited, served)
+		g.limiter.sample(t.start, now, t.waited, o)
 	}
 }
 

@@ -140,6 +140,18 @@ func TestASlowerDependencyIsNotOverload(t *testing.T) {
 	})
 }
 
+func TestErrorsAreNotOverload(t *testing.T) {
+	for _, share := range []float64{0.3, 0.95, 1} {
+		for _, after := range []time.Duration{ms, 100 * ms, 500 * ms} {
+			seeded(t, fmt.Sprint(share, "/", after), func(t *testing.T, s *sim) {
+				f := &flow{rate: steady(200), service: changing(5*sec, fixed(100*ms), fixed(after)), fails: stepping(5*sec, 0, share)}
+				s.run(15*sec, f)
+				wantRefusedAtMost(t, 0, f)
+			})
+		}
+	}
+}
+
 // A steep, even slowdown looks just like a queue until fewer calls are tried.
 func TestASlowdownMistakenForAQueueIsSoonLetGo(t *testing.T) {
 	seeded(t, "tenfold", func(t *testing.T, s *sim) {

@@ -143,9 +143,9 @@ func (l *limiter) offer(admitted bool) {
 	}
 }
 
-func (l *limiter) straggle(served bool) {
+func (l *limiter) straggle(o Outcome) {
 	l.stragglers++
-	if served {
+	if o != Expired {
 		l.cleared++
 	}
 }
@@ -157,10 +157,12 @@ func (l *limiter) outpaced(now time.Duration) bool {
 	return !l.alarm.unproven && l.alarm.unread == 0 && float64(l.cleared) > 2*expected+fewCalls/2
 }
 
-func (l *limiter) sample(start, now, waited time.Duration, served bool) {
+func (l *limiter) sample(start, now, waited time.Duration, o Outcome) {
 	latency := (now - start).Seconds()
 	l.fresh++
-	if served || latency >= l.base {
+	// A quick failure may never have reached the bottleneck.
+	reached := o == Served || 2*latency >= l.base
+	if reached {
 		l.calm.ended++
 		l.calm.busy += latency
 	}
@@ -169,8 +171,7 @@ func (l *limiter) sample(start, now, waited time.Duration, served bool) {
 		l.round.ended++
 	case start < l.drained || now < l.round.since:
 		// It met the queue of an earlier limit.
-	case served || latency >= l.base:
-		// A quick failure may never have reached the bottleneck.
+	case reached:
 		l.round.ended++
 		own := latency - waited.Seconds()
 		l.round.own += own

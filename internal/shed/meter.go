@@ -31,8 +31,8 @@ type reading struct {
 	started, inFlight int64
 	// critical counts those started that had the highest priority.
 	critical int64
-	// latencies holds the late calls. Of those, failed counts the ones not
-	// served, and usual sums what their classes usually take.
+	// latencies holds the late calls. Of those, failed counts the ones that
+	// expired, and usual sums what their classes usually take.
 	latencies histogram
 	failed    int64
 	usual     time.Duration
@@ -62,10 +62,10 @@ func (m *meter) start(c *Class, p Priority) {
 	}
 }
 
-func (m *meter) late(latency, usual time.Duration, served bool) {
+func (m *meter) late(latency, usual time.Duration, o Outcome) {
 	m.latencies[bucketOf(latency)].Add(1)
 	m.usual.Add(int64(usual))
-	if !served {
+	if o == Expired {
 		m.failed.Add(1)
 	}
 }

@@ -28,7 +28,7 @@ func flood(s *Shedder, class *Class, length time.Duration) (refused int64) {
 				time.Sleep(20 * ms)
 				<-slots
 			}
-			s.Done(&ticket, clock(), true)
+			s.Done(&ticket, clock(), Served)
 		})
 	}
 	calls.Wait()
@@ -59,7 +59,7 @@ func TestDetachedCallsGiveUpTheirRoom(t *testing.T) {
 				ends.Go(func() { s.Detach(&tickets[i]) })
 				ends.Go(func() { s.Detach(&tickets[i]) })
 				if i%2 == 0 {
-					ends.Go(func() { s.Done(&tickets[i], clock(), true) })
+					ends.Go(func() { s.Done(&tickets[i], clock(), Served) })
 				}
 			}
 			ends.Wait()
@@ -101,7 +101,7 @@ func TestTightLoopsAreNotShed(t *testing.T) {
 						refused.Add(1)
 					}
 					handler()
-					s.Done(&ticket, clock(), true)
+					s.Done(&ticket, clock(), Served)
 				}
 			})
 		}
@@ -117,7 +117,7 @@ func TestAHealthyCallAllocatesNothing(t *testing.T) {
 	if n := testing.AllocsPerRun(1000, func() {
 		s.Admit(ticket, class, 2, now)
 		now += ms
-		s.Done(ticket, now, true)
+		s.Done(ticket, now, Served)
 	}); n != 0 {
 		t.Errorf("a call allocates %v times", n)
 	}
@@ -129,6 +129,6 @@ func BenchmarkHealthyCall(b *testing.B) {
 	for b.Loop() {
 		s.Admit(ticket, class, 2, now)
 		now += time.Microsecond
-		s.Done(ticket, now, true)
+		s.Done(ticket, now, Served)
 	}
 }

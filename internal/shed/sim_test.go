@@ -74,6 +74,8 @@ type flow struct {
 	priority Priority
 	// deadline is when a caller gives up, which also ends its wait for the pool.
 	deadline time.Duration
+	// fails gives the share of calls that are answered with an error.
+	fails rate
 
 	calls []*call
 }
@@ -258,7 +260,13 @@ func (s *sim) start(c *call) {
 func (s *sim) end(c *call, served bool) {
 	if !c.over {
 		c.over, c.served, c.latency = true, served, s.now-c.due
-		s.shedder.Done(&c.Ticket, s.now, served)
+		outcome := Served
+		if !served {
+			outcome = Expired
+		} else if c.flow.fails != nil && s.rand.Float64() < c.flow.fails(s.now) {
+			outcome = Failed
+		}
+		s.shedder.Done(&c.Ticket, s.now, outcome)
 	}
 }
 

@@ -17,11 +17,22 @@ type Ticket struct {
 	place *place
 }
 
-// Done ends the call. Served is false if it failed, panicked or was cancelled.
-// Done does nothing to a Ticket that is unused, refused, detached or done.
-func (s *Shedder) Done(t *Ticket, now time.Duration, served bool) {
+// An Outcome is how a call ended.
+type Outcome uint8
+
+// The outcomes. An error that came in time is no sign of a queue.
+const (
+	Served Outcome = iota
+	Failed
+	// Expired is a call that ran out of time, or whose caller gave up.
+	Expired
+)
+
+// Done ends the call. It does nothing to a Ticket that is unused, refused,
+// detached or done.
+func (s *Shedder) Done(t *Ticket, now time.Duration, o Outcome) {
 	if s.end(t) {
-		s.finish(t, now, served)
+		s.finish(t, now, o)
 	}
 }
 
@@ -44,14 +55,14 @@ func (s *Shedder) end(t *Ticket) bool {
 	return true
 }
 
-func (s *Shedder) finish(t *Ticket, now time.Duration, served bool) {
+func (s *Shedder) finish(t *Ticket, now time.Duration, o Outcome) {
 	s.advance(now)
 	latency := max(now-t.start, 0)
 	episode := s.episode.Load()
 	member := episode != 0 && t.class.episode.Load() == episode
 	t.class.weigh(latency - t.waited)
 	needed := latency
-	if !served {
+	if o == Expired {
 		// A deadline may have cut it short.
 		needed *= 2
 	}
@@ -62,12 +73,12 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, served bool) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if t.place != nil {
-			t.place.gate.finish(t, now, served)
+			t.place.gate.finish(t, now, o)
 		} else if s.gate != nil {
-			s.gate.limiter.straggle(served)
+			s.gate.limiter.straggle(o)
 		}
 	case needed > lateAfter(usual):
-		s.meter.late(latency, usual, served)
+		s.meter.late(latency, usual, o)
 	case t.class.delayed():
 		s.meter.prompt.Add(1)
 	}

@@ -22,8 +22,8 @@ type Entry struct {
 	Size   int
 	// Born is when the answer was made, and MaxAge how long it may be served.
 	Born, MaxAge time.Duration
-	// Absent are the context keys that must have no value; see Witness.
-	Absent []any
+	// Seen is what a caller's context must hold; see Witness.
+	Seen []Lookup
 	// Version is what Cache.Version returned before the answer was asked for.
 	Version *Entry
 }

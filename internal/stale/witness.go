@@ -15,10 +15,13 @@ import (
 type Witness struct {
 	context.Context
 
-	mu     sync.Mutex
-	absent []any
-	found  reflect.Type
+	mu    sync.Mutex
+	seen  []Lookup
+	found reflect.Type
 }
+
+// Lookup is a key that was asked for, and its value or nil.
+type Lookup struct{ key, value any }
 
 // Value implements context.Context.
 func (w *Witness) Value(key any) any {
@@ -28,26 +31,29 @@ func (w *Witness) Value(key any) any {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if value != nil || !reflect.ValueOf(key).Comparable() {
+	// Baggage is plain data, so that two callers' can be compared.
+	if value != nil && pointee(key).PkgPath() != baggage || !reflect.ValueOf(key).Comparable() {
 		w.found = reflect.TypeOf(key)
-	} else if !slices.Contains(w.absent, key) {
-		w.absent = append(w.absent, key)
+	} else if !slices.ContainsFunc(w.seen, func(l Lookup) bool { return l.key == key }) {
+		w.seen = append(w.seen, Lookup{key, value})
 	}
 	return value
 }
 
-// Testify returns the keys that were asked for in vain, and the type of one
-// that had a value, if any did.
-func (w *Witness) Testify() (absent []any, found reflect.Type) {
+// Testify returns what another caller's context must hold for the answer to
+// suit it, or the type of a key that makes it personal.
+func (w *Witness) Testify() (seen []Lookup, found reflect.Type) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Clip(w.absent), w.found
+	return slices.Clip(w.seen), w.found
 }
 
 // Suits reports whether the entry may be given to the caller with this context.
 func (e *Entry) Suits(ctx context.Context) bool {
-	return !slices.ContainsFunc(e.Absent, func(key any) bool { return ctx.Value(key) != nil })
+	return !slices.ContainsFunc(e.Seen, func(l Lookup) bool { return !reflect.DeepEqual(ctx.Value(l.key), l.value) })
 }
+
+const baggage = "go.opentelemetry.io/otel/internal/baggage"
 
 // impersonal reports whether a key belongs to the plumbing of a call.
 func impersonal(key, value any) bool {
@@ -65,7 +71,7 @@ func impersonal(key, value any) bool {
 	case "google.golang.org/grpc/metadata":
 		// Outgoing metadata is part of the key; incoming metadata is not.
 		return t.Name() != "mdIncomingKey"
-	case "google.golang.org/grpc/peer", "go.opentelemetry.io/otel/internal/baggage":
+	case "google.golang.org/grpc/peer", baggage:
 		return false
 	default:
 		return strings.HasPrefix(pkg, "google.golang.org/grpc") || strings.HasPrefix(pkg, "go.opentelemetry.io/") ||

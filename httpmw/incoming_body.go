@@ -1,0 +1,80 @@
+package httpmw
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// incomingBody is a request body that ends at the call's deadline. A handler
+// that is blocked on a stalled upload cannot heed its context.
+type incomingBody struct {
+	io.ReadCloser
+	ctx    context.Context
+	writer http.ResponseWriter
+
+	mu sync.Mutex
+	// unwatch is set by the first Read.
+	unwatch                   func() bool
+	reading, cut, handlerDone bool
+}
+
+func (b *incomingBody) Read(p []byte) (int, error) {
+	if !b.beginRead() {
+		return 0, context.DeadlineExceeded
+	}
+	n, err := b.ReadCloser.Read(p)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.reading = false; b.cut && err != nil {
+		err = context.DeadlineExceeded
+	}
+	return n, err
+}
+
+func (b *incomingBody) beginRead() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.expired() {
+		b.cut = true
+		return false
+	}
+	if b.reading = true; b.unwatch == nil {
+		b.unwatch = context.AfterFunc(b.ctx, b.interrupt)
+	}
+	return true
+}
+
+func (b *incomingBody) expired() bool { return errors.Is(b.ctx.Err(), context.DeadlineExceeded) }
+
+// interrupt touches the connection only under a Read. Once the body has been
+// read, a read deadline would cancel the connection's later requests too.
+func (b *incomingBody) interrupt() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.reading && !b.handlerDone && b.expired() {
+		b.cut = http.NewResponseController(b.writer).SetReadDeadline(time.Unix(1, 0)) == nil
+	}
+}
+
+// wasCut reports whether the body was given up. b may be nil.
+func (b *incomingBody) wasCut() bool {
+	if b == nil {
+		return false
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.cut
+}
+
+// release says that the handler has returned, so that its writer is gone.
+func (b *incomingBody) release() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.handlerDone = true; b.unwatch != nil {
+		b.unwatch()
+	}
+}

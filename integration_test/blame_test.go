@@ -1,0 +1,140 @@
+package integration_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/status"
+
+	"github.com/spillway/spillway/httpmw"
+	"github.com/spillway/spillway/policy"
+)
+
+// What a caller does wrong or slowly must open no breaker for the others.
+
+func TestRequestsThatCannotBeSentOpenNoBreaker(t *testing.T) {
+	e := outbound(t, touchy)
+	l := connect(t, http1, e, nil, always(200))
+	c := (&service{}).connect(t, e, nil)
+	plain, closed := &http.Client{Transport: httpmw.Transport(e, nil)}, closedPort(t)
+	for range 5 {
+		equal(t, "HTTP fails", l.call(t.Context(), "X-Name", "a\nb").err != nil, true)
+		equal(t, "a bad name fails", l.call(t.Context(), "X Name", "a").err != nil, true)
+		equal(t, "a bad scheme fails", fetch(plain, request(t.Context(), http.MethodGet, "ftp://"+closed, nil)).err != nil, true)
+		_, err := c.UnaryCall(t.Context(), &pb.SimpleRequest{ResponseStatus: &pb.EchoStatus{Message: "\xff"}})
+		equal(t, "gRPC fails", err != nil, true)
+	}
+	equal(t, "trips", len(e.Status().Trips), 0)
+}
+
+// headThenHang begins a response, and never ends it.
+func headThenHang(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.WriteString(w, "begun")
+	w.(http.Flusher).Flush()
+	<-r.Context().Done()
+}
+
+func TestABodyTimesOutAgainstWhoeverKeptTheOtherWaiting(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		e := outbound(t, "timeout: 300ms, bulkhead: {max: 9}, "+touchy)
+		c, url := httpServer(t, k, e, nil, http.HandlerFunc(headThenHang))
+		thrice := func(use func(*http.Response)) {
+			var calls sync.WaitGroup
+			for range 3 {
+				calls.Go(func() {
+					if resp, err := c.Do(request(t.Context(), http.MethodGet, url, nil)); err == nil {
+						use(resp)
+						resp.Body.Close()
+					}
+				})
+			}
+			calls.Wait()
+		}
+		thrice(func(resp *http.Response) { <-resp.Request.Context().Done() })
+		equal(t, "after bodies left unread", state(t, e), policy.StateClosed)
+		thrice(func(resp *http.Response) {
+			<-resp.Request.Context().Done()
+			_, _ = io.ReadAll(resp.Body)
+		})
+		equal(t, "after bodies read too late", state(t, e), policy.StateClosed)
+		thrice(func(resp *http.Response) { _, _ = io.ReadAll(resp.Body) })
+		equal(t, "after bodies waited for in vain", state(t, e), policy.StateOpen)
+	})
+}
+
+// dawdler is a request body that gives a byte each time that it has waited.
+type dawdler time.Duration
+
+func (d dawdler) Read(p []byte) (int, error) {
+	time.Sleep(time.Duration(d))
+	return copy(p, "x"), nil
+}
+
+func TestSlowUploadsOpenNoBreaker(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		e := outbound(t, "timeout: 200ms, "+touchy)
+		c, url := httpServer(t, k, e, nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+		}))
+		for range 3 {
+			err := fetch(c, request(t.Context(), http.MethodPost, url, dawdler(300*time.Millisecond))).err
+			equal(t, "timed out", errors.Is(err, context.DeadlineExceeded), true)
+		}
+		equal(t, "state", state(t, e), policy.StateClosed)
+	})
+}
+
+func TestStreamsWithNothingToSayOpenNoBreaker(t *testing.T) {
+	each(t, grpcKinds[1:], func(t *testing.T, k kind) {
+		e := outbound(t, touchy)
+		l := connect(t, k, e, nil, hang)
+		var calls sync.WaitGroup
+		for range 3 {
+			calls.Go(func() { equal(t, "status", l.call(within(t, 600*time.Millisecond)).status, 504) })
+		}
+		calls.Wait()
+		equal(t, "state", state(t, e), policy.StateClosed)
+	})
+}
+
+func TestAPeersRejectionIsKnownOutsideItsAdapter(t *testing.T) {
+	e := outbound(t, touchy)
+	peer := connect(t, unary, engine(t, "{}"), engine(t, "{switches: {x: off}, inbound: {defaults: {switch: x}}}"), always(200))
+	front := connect(t, http1, nil, nil, func(s served) answer {
+		_, err := policy.Do(s, e, "peer", func(ctx context.Context) (int, error) { return 0, peer.call(ctx).err })
+		return answer{err: err}
+	})
+	for range 4 {
+		equal(t, "status", front.call(t.Context()).status, 503)
+	}
+	equal(t, "state", state(t, e), policy.StateClosed)
+}
+
+func TestErrorAnswersSayWhoseFaultItWas(t *testing.T) {
+	for _, test := range []struct {
+		err     error
+		status  int
+		noRetry bool
+	}{
+		{sql.ErrNoRows, 404, false},
+		{status.Error(codes.AlreadyExists, "secret"), 409, false},
+		{status.Error(codes.InvalidArgument, "secret"), 400, false},
+		{status.Error(codes.Unauthenticated, "secret"), 502, true},
+		{status.Error(codes.Internal, "secret"), 502, true},
+		{errors.New("secret"), 502, false},
+	} {
+		a := connect(t, http1, nil, nil, func(served) answer { return answer{err: test.err} }).call(t.Context())
+		if a.status != test.status || a.noRetry != test.noRetry || strings.Contains(a.body, "secret") {
+			t.Errorf("%v is answered with %+v", test.err, a)
+		}
+	}
+}

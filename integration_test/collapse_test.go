@@ -1,0 +1,104 @@
+package integration_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+func TestIdenticalReadsCollapseAndSurviveTheirLeader(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		proceed := make(chan struct{})
+		l := connect(t, k, outbound(t, "reads: true, collapse: true"), nil, func(s served) answer {
+			if s.n == 1 {
+				return hang(s)
+			}
+			<-proceed
+			return answer{status: 200, body: "shared"}
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		var calls sync.WaitGroup
+		calls.Go(func() { l.call(ctx) })
+		eventually(t, "the leader is in flight", func() bool { return l.count() == 1 })
+		for range 20 {
+			calls.Go(func() { equal(t, "body", l.call(t.Context()).body, "shared") })
+		}
+		time.Sleep(100 * time.Millisecond)
+		equal(t, "calls while the leader waits", l.count(), 1)
+		cancel()
+		eventually(t, "another leads", func() bool { return l.count() == 2 })
+		time.Sleep(100 * time.Millisecond)
+		close(proceed)
+		if calls.Wait(); l.count() > 10 {
+			t.Errorf("21 identical reads made %d calls", l.count())
+		}
+	})
+}
+
+func TestAReadAfterAWriteDoesNotShareAnOlderRead(t *testing.T) {
+	var version atomic.Int64
+	begun, proceed := make(chan struct{}, 2), make(chan struct{})
+	c, url := httpServer(t, http2, outbound(t, "collapse: true"), nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut {
+			version.Add(1)
+			return
+		}
+		read := version.Load()
+		begun <- struct{}{}
+		<-proceed
+		fmt.Fprint(w, read)
+	}))
+	var older sync.WaitGroup
+	older.Go(func() { fetch(c, request(t.Context(), http.MethodGet, url, nil)) })
+	<-begun
+	fetch(c, request(t.Context(), http.MethodPut, url, nil))
+	time.AfterFunc(50*time.Millisecond, func() { close(proceed) })
+	equal(t, "version", fetch(c, request(t.Context(), http.MethodGet, url, nil)).body, "1")
+	older.Wait()
+}
+
+func TestErrorsAndAuthorizedAnswersAreSharedInFlight(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		for _, status := range []int{200, 404, 503} {
+			l := connect(t, k, outbound(t, "reads: true, collapse: true, retry: off"), nil, func(s served) answer {
+				time.Sleep(300 * time.Millisecond)
+				return answer{status: status, body: s.header("Authorization")}
+			})
+			var calls sync.WaitGroup
+			for i := range 20 {
+				calls.Go(func() {
+					user := strconv.Itoa(i % 2)
+					a := l.call(t.Context(), "Authorization", user)
+					equal(t, "status", a.status, status)
+					if a.err == nil {
+						equal(t, "whose answer", a.body, user)
+					}
+				})
+			}
+			if calls.Wait(); l.count() > 8 {
+				t.Errorf("20 reads by two users that got %d made %d calls", status, l.count())
+			}
+		}
+	})
+}
+
+func TestReadsStopWaitingForAnswersThatCannotBeShared(t *testing.T) {
+	var arrived atomic.Int64
+	c, url := httpServer(t, http1, outbound(t, "collapse: true"), nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if arrived.Add(1) > 1 {
+			eventually(t, "all five are in flight together", func() bool { return arrived.Load() == 6 })
+		}
+		w.Header().Set("Cache-Control", "private")
+	}))
+	fetch(c, request(t.Context(), http.MethodGet, url, nil))
+	var calls sync.WaitGroup
+	for range 5 {
+		calls.Go(func() { equal(t, "status", fetch(c, request(t.Context(), http.MethodGet, url, nil)).status, 200) })
+	}
+	calls.Wait()
+}
