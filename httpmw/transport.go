@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -73,8 +74,9 @@ type outgoing struct {
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	out := outgoing{Request: req}
-	call := policy.Call{HasDefault: t.defaults != nil}
-	describe(&call, req, req.URL.Host)
+	host, port := match.Target(req.URL)
+	call := policy.Call{HasDefault: t.defaults != nil, ImpliedPort: port}
+	describe(&call, req, host)
 	if classify.Request(req.Method, nil) == classify.Unsafe {
 		call.Idempotent = classify.Request(req.Method, req.Header) != classify.Unsafe ||
 			req.Context().Value(idempotentKey{}) == *req.URL

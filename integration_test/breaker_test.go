@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -163,4 +164,16 @@ func TestStreamsThatServeUntilTheirDeadlineAreHealthy(t *testing.T) {
 	}
 	watches.Wait()
 	equal(t, "state", state(t, e), policy.StateClosed)
+}
+
+func TestRenamingAWildcardKeepsABreakerOpen(t *testing.T) {
+	const text = "outbound: {rules: [{http: 'GET /products/{%s}', " + touchy + "}]}"
+	e := engine(t, fmt.Sprintf(text, "id"))
+	c, url := httpServer(t, http1, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	for range 3 {
+		fetch(c, request(t.Context(), http.MethodGet, url+"/products/1", nil))
+	}
+	equal(t, "apply", e.Apply(parse(t, fmt.Sprintf(text, "sku"))), nil)
+	equal(t, "refusal", refusal(fetch(c, request(t.Context(), http.MethodGet, url+"/products/1", nil)).err), policy.BreakerOpen)
+	equal(t, "pattern", onlyRoute(t, e).Pattern, "/products/{sku}")
 }

@@ -50,6 +50,8 @@ type Call struct {
 	Stream bool
 	// HasDefault says that the program may have a fallback of its own for it.
 	HasDefault bool
+	// ImpliedPort is the port of an outbound HTTP call whose Target names none.
+	ImpliedPort uint16
 	// Cost replaces the rule's, if above zero.
 	Cost int
 }

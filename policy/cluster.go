@@ -35,7 +35,8 @@ func (r *request) takeShared(t *receipt, now time.Duration) (limit.Verdict, *lim
 	}
 	grant, err := e.store.Take(r.ctx, t.quota(e.wall(now)))
 	if err == nil {
-		if at := e.storeFailed.Load(); at != 0 && now > time.Duration(at)+storeSettles && e.storeFailed.CompareAndSwap(at, 0) {
+		if at := e.storeFailed.Load(); at != 0 && now > time.Duration(at)+storeSettles &&
+			e.store.Health().Err == nil && e.storeFailed.CompareAndSwap(at, 0) {
 			e.log.Info("spillway: cluster limits are back on the store")
 			e.emit(r.ctx, Event{Kind: EventStore})
 		}

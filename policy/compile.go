@@ -18,15 +18,22 @@ type compiled struct {
 	// keepsAnswers is set if any rule keeps or shares answers, so that writes
 	// must be watched.
 	keepsAnswers bool
+	// limitsOf holds each owner's limits, for the next policy to take over.
+	limitsOf map[string][]rateLimit
 }
 
 type section struct {
 	table    *match.Table
 	rules    []rule
 	fallback rule
-	// byPattern finds an HTTP pattern's rule, for routes that outlive a policy.
-	byPattern map[string]*rule
-	limits    []rateLimit
+	// byShape finds an HTTP pattern again, for routes that outlive a policy.
+	byShape map[string]rulePattern
+	limits  []rateLimit
+}
+
+type rulePattern struct {
+	*rule
+	text string
 }
 
 type rule struct {
@@ -37,7 +44,7 @@ type rule struct {
 }
 
 func (e *Engine) compile(written, resolved Config, now time.Time) *compiled {
-	c := &compiled{Config: resolved, written: written}
+	c := &compiled{Config: resolved, written: written, limitsOf: map[string][]rateLimit{}}
 	c.active = c.activeOverrides(now)
 	e.compileSection(c, &c.in, &c.Inbound, Inbound)
 	e.compileSection(c, &c.out, &c.Outbound, Outbound)
@@ -52,19 +59,19 @@ func (e *Engine) compileSection(c *compiled, s *section, from *Section, directio
 			Rule:        r,
 			shadow:      shadow,
 			switchedOff: r.Switch != "" && !c.Switches[r.Switch],
-			limits:      e.compileLimits(r.Limits, string(direction)+" "+r.Name+":", c.scale(r.Name), shadow),
+			limits:      e.compileLimits(c, r.Limits, string(direction)+" "+r.Name+":", c.scale(r.Name), shadow),
 			breaker:     breakerSettings(r.Breaker),
 		}
 	}
 	s.table = from.table()
 	s.fallback = compileRule(&from.Defaults)
-	s.limits = e.compileLimits(from.Limits, string(direction)+":", c.scale(""), s.fallback.shadow)
+	s.limits = e.compileLimits(c, from.Limits, string(direction)+":", c.scale(""), s.fallback.shadow)
 	s.rules = make([]rule, len(from.Rules))
-	s.byPattern = map[string]*rule{}
+	s.byShape = map[string]rulePattern{}
 	for i := range from.Rules {
 		s.rules[i] = compileRule(&from.Rules[i])
 		for _, pattern := range from.Rules[i].HTTP {
-			s.byPattern[pattern] = &s.rules[i]
+			s.byShape[match.Shape(pattern)] = rulePattern{&s.rules[i], pattern}
 		}
 	}
 }

@@ -301,7 +301,8 @@ type Queue struct {
 	Off bool `yaml:"-"`
 	// Name defaults to the rule's name.
 	Name string `yaml:"name"`
-	// Max is the length at which the queue refuses. Default: 100,000.
+	// Max is the length, dead letters included, at which the queue refuses.
+	// Default: 100,000.
 	Max int `yaml:"max"`
 	// Expires is the age at which a call becomes a dead letter. Default: 24h.
 	Expires time.Duration `yaml:"expires"`

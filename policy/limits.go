@@ -16,7 +16,9 @@ import (
 
 // rateLimit is a Limit in the form that calls read.
 type rateLimit struct {
-	// name keeps the limit's state across reloads, so it leaves the rate out.
+	// name and number keep the limit's state across reloads, so they leave the
+	// rate out.
+	number                     int
 	name                       string
 	perMethod, cluster, shadow bool
 	// keys are the parts of Per that differ from call to call.
@@ -56,14 +58,12 @@ var algorithms = map[Algorithm]limit.Algorithm{
 	SlidingWindow: limit.SlidingWindow, FixedWindow: limit.FixedWindow,
 }
 
-func (e *Engine) compileLimits(limits []Limit, owner string, scale float64, shadow bool) []rateLimit {
-	// Limits with the same keys are told apart by their place, shortest period
-	// first, so that reordering the list does not swap their state.
+func (e *Engine) compileLimits(next *compiled, limits []Limit, owner string, scale float64, shadow bool) []rateLimit {
+	// Sorting keeps a list that is reordered from swapping its limits' state.
 	limits = slices.Clone(limits)
 	slices.SortStableFunc(limits, func(a, b Limit) int { return cmp.Compare(a.Rate.Per, b.Rate.Per) })
 
 	compiled := make([]rateLimit, len(limits))
-	seen := map[string]int{}
 	for i, l := range limits {
 		allow := func(tier string, rate Rate, burst int) *allowance {
 			rate.Count *= scale
@@ -94,9 +94,6 @@ func (e *Engine) compileLimits(limits []Limit, owner string, scale float64, shad
 		if c.cluster {
 			c.name += ", cluster"
 		}
-		if seen[c.name]++; seen[c.name] > 1 {
-			c.name += fmt.Sprintf(" #%d", seen[c.name])
-		}
 		if len(l.Tiers) > 0 {
 			c.tierKey, c.tiers = compileKey(l.Tier), map[string]*allowance{}
 			for value, tier := range l.Tiers {
@@ -104,7 +101,39 @@ func (e *Engine) compileLimits(limits []Limit, owner string, scale float64, shad
 			}
 		}
 	}
+	var before []rateLimit
+	if last := e.current.Load(); last != nil {
+		before = last.limitsOf[owner]
+	}
+	if number(compiled, before); len(compiled) > 0 {
+		next.limitsOf[owner] = compiled
+	}
 	return compiled
+}
+
+// number tells apart the limits that have the same name. Each takes the number,
+// and so the state, of one in the policy before: of the same period if it can.
+// Cluster limits go by their order, on which all instances agree.
+func number(limits, before []rateLimit) {
+	claim := func(l *rateLimit, n int) {
+		if l.number == 0 && !slices.ContainsFunc(limits, func(o rateLimit) bool { return o.name == l.name && o.number == n }) {
+			l.number = n
+		}
+	}
+	for _, anyPeriod := range []bool{false, true} {
+		for i := range limits {
+			for _, old := range before {
+				if l := &limits[i]; !l.cluster && old.name == l.name && (anyPeriod || old.rate.Per == l.rate.Per) {
+					claim(l, old.number)
+				}
+			}
+		}
+	}
+	for i := range limits {
+		for n := 1; limits[i].number == 0; n++ {
+			claim(&limits[i], n)
+		}
+	}
 }
 
 func compileKey(key Key) callKey {
@@ -123,6 +152,9 @@ func (e *Engine) bindLimits(info *Route, own, sectionWide []rateLimit) []boundLi
 	for list, limits := range [][]rateLimit{own, sectionWide} {
 		for i := range limits {
 			l := boundLimit{rateLimit: &limits[i], name: limits[i].name}
+			if l.number > 1 {
+				l.name += fmt.Sprintf(" #%d", l.number)
+			}
 			if list == 1 && strings.Contains(l.name, " per "+string(PerRule)) {
 				l.name += " [" + info.Rule + "]"
 			}

@@ -91,6 +91,16 @@ func TestAWarmUpStartsAtAThirdAndReturnsAfterIdling(t *testing.T) {
 	}
 }
 
+func TestALimitKeepsItsSpentTokensAsOthersComeAndGo(t *testing.T) {
+	bubble(t, "limits: [{rate: 5/h}]", func(r rig) {
+		want(r, "at first", r.offer(time.Second), 5)
+		for _, limits := range []string{"{rate: 100/s}, {rate: 5/h}", "{rate: 5/h}, {rate: 900/d}, {rate: 100/s}", "{rate: 5/h}", "{rate: 5/d}"} {
+			r.apply(withDefaults(r.T, "limits: ["+limits+"]"))
+			want(r, "under "+limits, r.offer(time.Second), 0)
+		}
+	})
+}
+
 func TestAReloadKeepsSpentTokensAndChangesTheRate(t *testing.T) {
 	for _, algorithm := range []string{"token_bucket", "sliding_window"} {
 		bubble(t, "limits: [{rate: 10/m, algorithm: "+algorithm+"}]", func(r rig) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,8 +50,8 @@ func (c *compiled) ruleFor(kind int, key routeKey) (*rule, bool) {
 	case protocol == Func:
 		pattern = s.table.Func(key.method)
 	case key.pattern != "" && key.target != " ":
-		if r := s.byPattern[key.pattern]; r != nil {
-			return r, true
+		if found, ok := s.byShape[key.pattern]; ok {
+			return found.rule, true
 		}
 		return &s.fallback, false
 	}
@@ -68,10 +69,11 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 		Service: c.Service, Direction: direction, Protocol: protocol, Rule: rule.Name,
 		Target: printable(strings.TrimSpace(r.key.target)), Method: printable(r.key.method),
 	}
+	pattern := cmp.Or(c.section(direction).byShape[r.key.pattern].text, r.key.pattern)
 	if r.key.target == overflow {
 		info.Target, info.Method = other, other
-	} else if i := strings.IndexByte(r.key.pattern, '/'); i >= 0 {
-		info.Pattern = r.key.pattern[i:]
+	} else if i := strings.IndexByte(pattern, '/'); i >= 0 {
+		info.Pattern = pattern[i:]
 	}
 	old := r.plan.Load()
 	if old != nil && *old.info == *info {

@@ -46,8 +46,8 @@ type route struct {
 
 type routeKey struct {
 	target, method string
-	// pattern is the HTTP pattern as written. A key for a full table holds the
-	// rule's name here.
+	// pattern is the shape of a rule's HTTP pattern, or a mux's as written. A key
+	// for a full table holds the rule's name here.
 	pattern string
 }
 
@@ -93,8 +93,8 @@ func (e *Engine) planFor(direction Direction, call *Call) (p *plan, pattern *mat
 	}
 	switch call.Protocol {
 	case HTTP:
-		if pattern = c.section(direction).table.HTTP(call.Method, call.Target, call.Path); pattern != nil {
-			key.pattern = pattern.Text
+		if pattern = c.section(direction).table.HTTP(call.Method, call.Target, call.Path, call.ImpliedPort); pattern != nil {
+			key.pattern = pattern.Shape
 		} else if call.Pattern != nil {
 			// The space keeps it from being taken for a rule's pattern.
 			key.target, key.pattern = " ", call.Pattern(call.Message)

@@ -2,6 +2,7 @@ package match
 
 import (
 	"encoding/hex"
+	"strconv"
 	"strings"
 )
 
@@ -30,6 +31,7 @@ func (t *Table) AddHTTP(pattern string, rule int) error {
 		return &ClashError{Text: pattern, Other: other, Same: p.Covers(other)}
 	}
 	t.shelves.add(p)
+	t.impliedPorts = t.impliedPorts || strings.HasSuffix(p.Host, ":443") || strings.HasSuffix(p.Host, ":80")
 	trees := t.anyHost
 	if p.Host != "" {
 		trees = t.hosts[p.Host]
@@ -73,8 +75,9 @@ func (n *node) insert(p *Pattern) {
 // HTTP returns the pattern that http.ServeMux would pick for the cleaned path,
 // or nil. A pattern for the host and port comes first, then one for the host
 // on any port, then one for any host. It allocates only for a path that needs
-// cleaning, or for an escaped segment of over 256 bytes.
-func (t *Table) HTTP(verb, host, escapedPath string) *Pattern {
+// cleaning, or for an escaped segment of over 256 bytes. impliedPort, unless 0,
+// is the port of a host that names none.
+func (t *Table) HTTP(verb, host, escapedPath string, impliedPort uint16) *Pattern {
 	if t.hosts == nil && t.anyHost == nil {
 		return nil
 	}
@@ -82,6 +85,9 @@ func (t *Table) HTTP(verb, host, escapedPath string) *Pattern {
 	if t.hosts != nil && len(host) <= maxHost {
 		var space [maxHost]byte
 		folded, name := foldHost(space[:0], host)
+		if t.impliedPorts && impliedPort != 0 && name == len(folded) {
+			folded = strconv.AppendUint(append(folded, ':'), uint64(impliedPort), 10)
+		}
 		if name < len(folded) {
 			if p := t.hosts[string(folded)].find(verb, path); p != nil {
 				return p

@@ -13,14 +13,16 @@ type Table struct {
 	shelves shelves
 	methods names
 	funcs   names
+	// impliedPorts says that some pattern names a port which URLs leave out.
+	impliedPorts bool
 }
 
 // Pattern is one entry of a Table.
 type Pattern struct {
 	// Rule is the number that the pattern was added with.
 	Rule int
-	// Text is the pattern as written.
-	Text string
+	// Text is the pattern as written, and Shape is Shape of it.
+	Text, Shape string
 	// Verb, Host and Path are the parts of an HTTP pattern. An empty Verb or
 	// Host matches any.
 	Verb, Host, Path string

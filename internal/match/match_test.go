@@ -63,7 +63,7 @@ func TestAgreesWithServeMux(t *testing.T) {
 			if mux.ServeHTTP(recorder, req); recorder.Code/100 == 3 {
 				continue // it adds a slash; the request that follows is matched
 			}
-			got, text := table.HTTP(req.Method, req.Host, path), ""
+			got, text := table.HTTP(req.Method, req.Host, path, 0), ""
 			if got != nil {
 				text = added[got.Rule]
 				matched++
@@ -140,11 +140,11 @@ func TestHostsAndOddPaths(t *testing.T) {
 		{"", "", ""},
 		{"", "*", ""},
 	} {
-		if got := textOf(table.HTTP("GET", c[0], c[1])); got != c[2] {
+		if got := textOf(table.HTTP("GET", c[0], c[1], 0)); got != c[2] {
 			t.Errorf("%.20s %s: got %q, want %q", c[0], c[1], got, c[2])
 		}
 	}
-	if got := table.HTTP("", "", "//p/./a%2Fb").Value("//p/./a%2Fb", "id"); got != "a/b" {
+	if got := table.HTTP("", "", "//p/./a%2Fb", 0).Value("//p/./a%2Fb", "id"); got != "a/b" {
 		t.Errorf("id is %q", got)
 	}
 }
@@ -198,9 +198,9 @@ func TestBadPatterns(t *testing.T) {
 func TestLookupsDoNotAllocate(t *testing.T) {
 	table := sampleTable(t)
 	allocations := testing.AllocsPerRun(100, func() {
-		table.HTTP("HEAD", "API.test:80", "/p/42").Value("/p/42", "id")
-		table.HTTP("GET", "", "/caf%C3%A9")
-		table.HTTP("GET", "", "/.well-known/a/")
+		table.HTTP("HEAD", "API.test:80", "/p/42", 0).Value("/p/42", "id")
+		table.HTTP("GET", "", "/caf%C3%A9", 0)
+		table.HTTP("GET", "", "/.well-known/a/", 0)
 		table.GRPC("shop.Catalog/List")
 		table.Func("db.read.two")
 	})
@@ -223,7 +223,7 @@ func FuzzHTTP(f *testing.F) {
 		if pattern == strings.Join(strings.Fields(pattern), " ") && !registers(http.NewServeMux(), pattern) {
 			t.Fatal("ServeMux refuses it")
 		}
-		if p := table.HTTP("GET", host, path); p != nil {
+		if p := table.HTTP("GET", host, path, 0); p != nil {
 			p.Value(path, "id")
 		}
 	})
@@ -239,7 +239,7 @@ func BenchmarkHTTP(b *testing.B) {
 				}
 			}
 			for b.Loop() {
-				if table.HTTP("GET", "shop.test", "/api/things7/42").Rule != 7 {
+				if table.HTTP("GET", "shop.test", "/api/things7/42", 0).Rule != 7 {
 					b.Fatal("wrong rule")
 				}
 			}

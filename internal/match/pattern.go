@@ -29,6 +29,7 @@ const maxSegments = 100
 var (
 	verbSyntax     = regexp.MustCompile(`^[A-Z][A-Z0-9_-]*$`)
 	hostSyntax     = regexp.MustCompile(`^([a-z0-9_-]+(\.[a-z0-9_-]+)*\.?|\[[0-9a-f:.]+\])(:[0-9]{1,5})?$`)
+	wildcardName   = regexp.MustCompile(`\{[\pL\p{Nd}_]+`)
 	wildcardSyntax = regexp.MustCompile(`^\{([\pL_][\pL\p{Nd}_]*)(\.\.\.)?\}$`)
 )
 
@@ -36,12 +37,15 @@ var (
 // the habits of other routers, such as /:id and /*, which ServeMux would take
 // as literal text and so never match.
 func ParseHTTP(text string) (*Pattern, error) {
-	p := &Pattern{Text: text}
+	p := &Pattern{Text: text, Shape: Shape(text)}
 	if err := p.parse(); err != nil {
 		return nil, fmt.Errorf("%q is not an HTTP pattern: %w", text, err)
 	}
 	return p, nil
 }
+
+// Shape returns an HTTP pattern without the names of its wildcards.
+func Shape(text string) string { return wildcardName.ReplaceAllLiteralString(text, "{") }
 
 func (p *Pattern) parse() error {
 	target := strings.TrimSpace(p.Text)

@@ -35,6 +35,7 @@ type Match struct {
 type call struct {
 	protocol               policy.Protocol
 	text, verb, host, path string
+	impliedPort            uint16
 }
 
 func parseCall(text string) (call, error) {
@@ -62,6 +63,7 @@ func parseCall(text string) (call, error) {
 		return c, fmt.Errorf("the call is not an HTTP request such as GET /products/42: %w", errors.Unwrap(err))
 	}
 	c.host, c.path = u.Host, u.EscapedPath()
+	_, c.impliedPort = match.Target(u)
 	c.text = c.verb + " " + c.host + c.path
 	return c, nil
 }
@@ -70,7 +72,10 @@ func parseCall(text string) (call, error) {
 func looksLikeGRPC(target string) bool { return target != strings.ToLower(target) }
 
 // find returns the call's pattern in a section, or nil.
-func (c call) find(s policy.Section) *match.Pattern {
+func (c call) find(s policy.Section, direction policy.Direction) *match.Pattern {
+	if direction == policy.Inbound {
+		c.impliedPort = 0
+	}
 	var table match.Table
 	for i, r := range s.Rules {
 		// The policy is valid, so nothing is refused.
@@ -90,7 +95,7 @@ func (c call) find(s policy.Section) *match.Pattern {
 	case policy.Func:
 		return table.Func(c.text)
 	}
-	return table.HTTP(c.verb, c.host, c.path)
+	return table.HTTP(c.verb, c.host, c.path, c.impliedPort)
 }
 
 // Call explains a call under a valid policy. With no direction, it explains
@@ -106,7 +111,7 @@ func Call(cfg policy.Config, text string, direction policy.Direction, now time.T
 		return nil, fmt.Errorf("%q names a function, and only outbound calls are functions; write GET /path or pkg.Service/Method", c.text)
 	case direction != "":
 		directions = []policy.Direction{direction}
-	case c.protocol == policy.Func, c.host != "" && !namesHost(c.find(cfg.Inbound)):
+	case c.protocol == policy.Func, c.host != "" && !namesHost(c.find(cfg.Inbound, policy.Inbound)):
 		directions = directions[1:]
 	}
 	resolved := cfg.Resolved()
@@ -133,7 +138,7 @@ func (c call) explain(cfg, resolved policy.Config, direction policy.Direction, n
 	defaultsKey := string(direction) + ".defaults"
 	key, own, rule := defaultsKey, written.Defaults, inForce.Defaults
 	m := Match{Direction: direction, Protocol: c.protocol, Call: c.text}
-	if p := c.find(written); p != nil {
+	if p := c.find(written, direction); p != nil {
 		key, own, rule = fmt.Sprintf("%s.rules[%d]", direction, p.Rule), written.Rules[p.Rule], inForce.Rules[p.Rule]
 		m.Pattern = p.Text
 	}
