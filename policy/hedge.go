@@ -36,7 +36,6 @@ type runner[A any] struct {
 	attempt
 	told  Attempt
 	reply Reply[A]
-	lose  context.CancelFunc
 	// panicked is what the attempt panicked with, and crashed that it did not return.
 	panicked any
 	crashed  bool
@@ -53,9 +52,9 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 	finished := make(chan *runner[A], 2)
 	launch := func(a attempt) *runner[A] {
 		r := &runner[A]{attempt: a, crashed: true}
-		var ctx context.Context
-		ctx, r.lose = context.WithCancel(x.below)
-		x.begin(ctx, &r.attempt, &r.told)
+		if x.begin(x.below, &r.attempt, &r.told); r.stop == nil {
+			r.ctx, r.stop = context.WithCancel(r.ctx)
+		}
 		r.told.Racing = true
 		go shared.run(r, finished)
 		return r
@@ -91,19 +90,13 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 		}
 	}
 	if winner.crashed {
-		winner.lose()
+		winner.cancel()
 		if winner.panicked == nil {
 			runtime.Goexit()
 		}
 		panic(winner.panicked)
 	}
 	*a, *reply = winner.attempt, winner.reply
-	stop := a.stop
-	a.stop = func() {
-		if winner.lose(); stop != nil {
-			stop()
-		}
-	}
 }
 
 func (x *exchange[Q, A]) run(r *runner[A], finished chan<- *runner[A]) {
@@ -122,11 +115,11 @@ func (x *exchange[Q, A]) run(r *runner[A], finished chan<- *runner[A]) {
 // dismiss cancels the attempt that lost, and cleans up after it when it returns.
 func (x *exchange[Q, A]) dismiss(shared *exchange[Q, A], first, second, winner *runner[A], finished <-chan *runner[A]) {
 	if winner == first {
-		second.lose()
+		second.cancel()
 	} else {
 		// Leaving slow calls out would teach the percentile to hedge ever sooner.
 		x.latency.Add(winner.ended-first.start, false)
-		first.lose()
+		first.cancel()
 	}
 	if x.call.Protocol == GRPC {
 		// It returns at once, and until then may be reading the caller's request.
@@ -137,7 +130,7 @@ func (x *exchange[Q, A]) dismiss(shared *exchange[Q, A], first, second, winner *
 }
 
 func (x *exchange[Q, A]) retire(r *runner[A]) {
-	r.lose()
+	r.cancel()
 	if !r.crashed {
 		x.settle(&r.attempt, r.ended, breaker.Ignored)
 		x.release(&r.attempt)
