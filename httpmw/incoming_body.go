@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"sync"
-	"time"
 )
 
 // incomingBody is a request body that ends at the call's deadline. A handler
@@ -56,7 +55,7 @@ func (b *incomingBody) interrupt() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.reading && !b.handlerDone && b.expired() {
-		b.cut = http.NewResponseController(b.writer).SetReadDeadline(time.Unix(1, 0)) == nil
+		b.cut = http.NewResponseController(b.writer).SetReadDeadline(longAgo) == nil
 	}
 }
 

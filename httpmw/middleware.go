@@ -15,7 +15,8 @@ import (
 // own limiter and counts.
 //
 // A deadline ends the request's context and its body; the handler must heed it.
-// One that then returns without writing is answered for with 504. Panics pass through.
+// One that then returns without writing is answered for with 504, and a
+// body that it had begun is broken off. Panics pass through.
 func Middleware(engine *policy.Engine) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		h := &handler{engine: engine, next: next}
@@ -64,7 +65,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *policy.Admission) {
-	status := classify.NoStatus
+	status, unfinished := classify.NoStatus, false
 	both := &struct { // one allocation
 		request  http.Request
 		response response
@@ -81,7 +82,9 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 		// Outer middleware reads the pattern from its own request, and the server
 		// removes the files of an upload through it.
 		r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
-		admission.Done(status)
+		if admission.Done(status); unfinished {
+			response.breakOff()
+		}
 	}()
 
 	h.next.ServeHTTP(response.wrap(), inner)
@@ -96,4 +99,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 		}
 	}
 	status = classify.Status(response.status)
+	if unfinished = response.unfinished() && r.Method != http.MethodHead; unfinished {
+		status = http.StatusGatewayTimeout
+	}
 }

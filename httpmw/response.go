@@ -2,9 +2,13 @@ package httpmw
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
+	"strings"
+	"time"
 
 	"github.com/spillway/spillway/policy"
 )
@@ -20,6 +24,8 @@ type response struct {
 	status int
 	// replaced is set if we answered in the handler's place, so its body is dropped.
 	replaced bool
+	// early is set if the answer began ahead of a deadline.
+	early bool
 }
 
 // hijackable is a response whose connection can be taken over. Handlers choose
@@ -64,7 +70,30 @@ func (r *response) begin(status int) {
 		r.writer.Header().Set("Connection", "close")
 	}
 	r.admission.Answering()
+	r.early = r.admission.Shortened() && r.admission.Context().Err() == nil
 }
+
+// unfinished reports whether the deadline came in the middle of a good answer,
+// and the client has no way to tell that the handler stopped short.
+func (r *response) unfinished() bool {
+	if !r.early || r.status != http.StatusOK || !errors.Is(r.admission.Context().Err(), context.DeadlineExceeded) {
+		return false
+	}
+	header := r.writer.Header()
+	kind := first(header, "Content-Type")
+	// Events have no whole, and gRPC and Connect streams state how they ended.
+	return len(header["Content-Length"]) == 0 && !strings.HasPrefix(kind, eventStream) &&
+		!strings.HasPrefix(kind, "application/grpc") && !strings.HasPrefix(kind, "application/connect+")
+}
+
+// breakOff sends what has been written, and keeps the server from ending it cleanly.
+func (r *response) breakOff() {
+	controller := http.NewResponseController(r.writer)
+	_ = controller.Flush() // The client may be gone.
+	_ = controller.SetWriteDeadline(longAgo)
+}
+
+var longAgo = time.Unix(1, 0)
 
 // body notes the 200 that a first write implies, and returns where to write.
 func (r *response) body() io.Writer {

@@ -209,3 +209,25 @@ func TestAnInboundTimeoutEndsAStalledUpload(t *testing.T) {
 		equal(t, "the next on that connection", post(strings.NewReader("fine")).body, "fine")
 	})
 }
+
+func TestABodyCutByAnInboundTimeoutDoesNotLookWhole(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		c, url := httpServer(t, k, nil, inbound(t, "timeout: 200ms"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/late" {
+				<-r.Context().Done()
+			}
+			w.Header().Set("Content-Type", r.Header.Get("Accept"))
+			_, _ = io.WriteString(w, "some")
+			<-r.Context().Done()
+		}))
+		for _, test := range []struct {
+			path, accept string
+			broken       bool
+		}{{"/", "text/csv", true}, {"/", "text/event-stream", false}, {"/late", "text/csv", false}} {
+			a := fetch(c, request(t.Context(), http.MethodGet, url+test.path, nil, "Accept", test.accept))
+			if a.status != http.StatusOK || (a.err != nil) != test.broken || !test.broken && a.body != "some" {
+				t.Errorf("%+v: got %+v", test, a)
+			}
+		}
+	})
+}
