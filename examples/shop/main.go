@@ -41,6 +41,10 @@ func run() (err error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 
 	how := settings{log: slog.New(slog.DiscardHandler)}
 	if how.tracing, err = startTracing(ctx); err != nil {

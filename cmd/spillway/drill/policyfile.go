@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"time"
 
-	"github.com/google/renameio/v2/maybe"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/spillway/spillway/policy"
@@ -23,14 +21,15 @@ type policyFile struct {
 }
 
 func newPolicyFile(path, rule string) (policyFile, error) {
-	// Replacing a link would cut it off from its file.
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return policyFile{}, err
-	}
 	f := policyFile{path, rule}
-	_, _, err = f.rewrite(Fault{Until: time.Now()})
-	return f, err
+	if _, _, err := f.rewrite(Fault{Until: time.Now()}); err != nil {
+		return f, err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return f, fmt.Errorf("a fault is written into the policy, so run as a user who may write it, or use listen and upstream: %w", err)
+	}
+	return f, file.Close()
 }
 
 func (f policyFile) Inject(fault Fault) (end func() error, err error) {
@@ -38,7 +37,7 @@ func (f policyFile) Inject(fault Fault) (end func() error, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := f.write(faulty); err != nil {
+	if err := overwrite(f.path, faulty); err != nil {
 		return nil, err
 	}
 	return func() error {
@@ -46,12 +45,9 @@ func (f policyFile) Inject(fault Fault) (end func() error, err error) {
 			return fmt.Errorf("%s was changed during the drill, so it is left as it is; any fault in it ends at %s",
 				f.path, fault.Until.Format(time.TimeOnly))
 		}
-		return f.write(original)
+		return overwrite(f.path, original)
 	}, nil
 }
-
-// write replaces the file in one step, and keeps its permissions.
-func (f policyFile) write(data []byte) error { return maybe.WriteFile(f.path, data, 0o600) }
 
 // rewrite returns the file's text as it is, and as it would be with a fault.
 func (f policyFile) rewrite(fault Fault) (original, faulty []byte, err error) {
