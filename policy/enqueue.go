@@ -83,6 +83,10 @@ func (q *Queue) redact(call *QueuedCall, protocol Protocol) error {
 	return nil
 }
 
+// ErrSetAside marks a replay whose failure may be that call's alone, such as a
+// 500. A worker tries it again later, and meanwhile goes on with the others.
+var ErrSetAside = errors.New("spillway: the queued call is set aside")
+
 type replayKey struct{}
 
 func replaying(ctx context.Context) bool { return ctx.Value(replayKey{}) != nil }
@@ -104,13 +108,26 @@ func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (clas
 		switch result.Status {
 		case http.StatusConflict, classify.Aborted:
 			// The first try with this idempotency key is still running.
-			return err
+			return fmt.Errorf("%w: %w", ErrSetAside, err)
 		case http.StatusNotImplemented, classify.Unimplemented:
 			result.Class = classify.ClientError
 		}
-		if result.Class == classify.ClientError && !result.Retry && !errors.Is(err, ErrRejected) {
+		switch {
+		case errors.Is(err, ErrRejected):
+		case result.Class == classify.ClientError && !result.Retry:
 			return fmt.Errorf("%w: %w", ErrUndeliverable, err)
+		case result.Class == classify.Failure && mayBeItsOwn(result, protocol):
+			return fmt.Errorf("%w: %w", ErrSetAside, err)
 		}
 		return err
 	}
+}
+
+// mayBeItsOwn reports whether a failure leaves it open that other calls succeed.
+func mayBeItsOwn(failure classify.Result, protocol Protocol) bool {
+	if failure.Status == classify.NoStatus {
+		// A transport's error is about the connection. A function's may be anything.
+		return protocol == Func && !failure.Unsent
+	}
+	return !failure.Retry
 }

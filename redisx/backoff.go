@@ -23,12 +23,14 @@ type backoff struct {
 	delay time.Duration // Zero while calls succeed.
 	// retryAt follows the last failure, and probeUntil the last probe's start.
 	retryAt, probeUntil time.Time
+	// pauseUntil is the end of the pauses owed, which no success cuts short.
+	pauseUntil time.Time
 }
 
 func (b *backoff) remaining() time.Duration {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return max(time.Until(b.retryAt), time.Until(b.probeUntil))
+	return max(time.Until(b.retryAt), time.Until(b.probeUntil), time.Until(b.pauseUntil))
 }
 
 // beginProbe reports whether the worker is backing off. If so it holds further
@@ -47,6 +49,14 @@ func (b *backoff) skipped() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.probeUntil = time.Time{}
+}
+
+// pause adds one short wait, which does not grow, for a failure that may be one
+// call's alone or the first of a whole queue's.
+func (b *backoff) pause() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.pauseUntil = time.Now().Add(max(time.Until(b.pauseUntil), 0) + minBackoff)
 }
 
 func (b *backoff) succeeded() {

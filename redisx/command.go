@@ -12,6 +12,8 @@ import (
 )
 
 var (
+	//go:embed lua/aside.lua
+	asideSource string
 	//go:embed lua/bucket.lua
 	bucketSource string
 	//go:embed lua/window.lua
@@ -27,6 +29,7 @@ var (
 	//go:embed lua/settings.lua
 	settingsSource string
 
+	asideScript    = newScript(asideSource)
 	bucketScript   = newScript(bucketSource)
 	windowScript   = newScript(windowSource)
 	censusScript   = newScript(censusSource)

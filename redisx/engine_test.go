@@ -287,8 +287,13 @@ outbound:
 			if all := fmt.Sprint(dump(server.Client())); strings.Contains(all, "hunter2") || !strings.Contains(all, "40 points") {
 				t.Errorf("Redis holds %q", all)
 			}
-			stop := work(t, spool, replay)
-			eventually(t, "a replay has failed", func() bool { return strings.Contains(fmt.Sprint(dump(server.Client())), "attempts") })
+			var failed atomic.Bool
+			stop := work(t, spool, func(ctx context.Context, call policy.QueuedCall) error {
+				err := replay(ctx, call)
+				failed.CompareAndSwap(false, err != nil)
+				return err
+			})
+			eventually(t, "a replay has failed", failed.Load)
 			l.mu.Lock()
 			l.mended = true
 			l.mu.Unlock()

@@ -37,6 +37,9 @@ type field struct{ name, value string }
 type entry struct {
 	id     string
 	record record
+	// asides counts the replays that have ended with it set aside since its
+	// record was written.
+	asides int
 }
 
 func encode(call policy.QueuedCall) (record, error) {
@@ -156,11 +159,15 @@ func parseEntries(reply any) ([]entry, error) {
 	var entries []entry
 	for _, item := range items {
 		pair, _ := item.([]any)
-		if len(pair) != 2 {
+		if len(pair) < 2 {
 			continue // Redis 6 lists an entry that was deleted by hand as nil.
 		}
 		var e entry
 		e.id, _ = pair[0].(string)
+		if len(pair) > 2 {
+			asides, _ := pair[2].(int64)
+			e.asides = int(asides)
+		}
 		fields, _ := pair[1].([]any)
 		for i := 0; i+1 < len(fields); i += 2 {
 			name, _ := fields[i].(string)

@@ -52,12 +52,12 @@ func (s *Spool) Enqueue(ctx context.Context, call policy.QueuedCall, limit int) 
 	return q.wrap(err)
 }
 
-// streams names one queue and its two keys, which share a slot.
-type streams struct{ service, queue, calls, dead string }
+// streams names one queue and its keys, which share a slot.
+type streams struct{ service, queue, calls, aside, dead string }
 
 func (s *Spool) streams(service, queue string) streams {
 	base := s.options.prefix + "queue:{" + url.QueryEscape(service) + ":" + url.QueryEscape(queue) + "}:"
-	return streams{service, queue, base + "calls", base + "dead"}
+	return streams{service, queue, base + "calls", base + "aside", base + "dead"}
 }
 
 func (q streams) wrap(err error) error {
@@ -83,6 +83,13 @@ func (s *Spool) do(ctx context.Context, args ...any) (any, error) {
 func (s *Spool) move(ctx context.Context, from, id, to string, r record) (bool, error) {
 	moved, err := s.run(ctx, moveScript.command(2, r.appendTo([]any{from, to, group, id})...))
 	return moved == int64(1), err
+}
+
+// setAside keeps an entry from every worker for a while, and reports whether it
+// was still there.
+func (s *Spool) setAside(ctx context.Context, q streams, id string, times int, wait time.Duration) (bool, error) {
+	done, err := s.run(ctx, asideScript.command(2, q.calls, q.aside, group, id, times, wait.Milliseconds()))
+	return done == int64(1), err
 }
 
 // remove deletes an entry, and reports whether it was still there.

@@ -26,8 +26,9 @@ const (
 // Any number of workers may share a queue.
 //
 // Each call is delivered at least once, in no fixed order. One that fails goes
-// to the back of the queue. One that is undeliverable, expired or unreadable
-// becomes a dead letter, as does one whose replay panics.
+// to the back of the queue and slows the worker, or with policy.ErrSetAside waits
+// by itself. One that is undeliverable, expired or unreadable becomes a dead
+// letter, as does one whose replay panics.
 func (s *Spool) Work(ctx context.Context, service, queue string, replay policy.Replayer) {
 	if replay == nil {
 		panic("redisx: Work needs a policy.Replayer")
@@ -42,16 +43,18 @@ func (s *Spool) Work(ctx context.Context, service, queue string, replay policy.R
 	var deliveries sync.WaitGroup
 	defer deliveries.Wait()
 	for w.awaitTurn(ctx) {
-		entries := w.fetch(ctx)
+		entries, poll := w.fetch(ctx)
 		for _, e := range entries {
 			w.slots <- struct{}{}
+			revisit := min(e.asides, 1)
+			w.revisits.count(revisit)
 			deliveries.Go(func() {
-				defer func() { <-w.slots }()
+				defer func() { w.revisits.count(-revisit); <-w.slots }()
 				w.handle(ctx, e)
 			})
 		}
 		if len(entries) == 0 {
-			sleep(ctx, pollEvery)
+			sleep(ctx, poll)
 		}
 	}
 }
@@ -64,6 +67,7 @@ type worker struct {
 	// slots holds a token for each delivery under way. Only Work adds any.
 	slots     chan struct{}
 	backoff   backoff
+	revisits  revisits
 	redisAway bool
 	// vetted is set once the settings of Redis have been looked at.
 	vetted bool
@@ -88,16 +92,16 @@ func (w *worker) awaitTurn(ctx context.Context) bool {
 }
 
 // fetch takes no more entries than can start at once, and only one while the
-// dependency is away.
-func (w *worker) fetch(ctx context.Context) []entry {
+// dependency is away. If there are none, poll is how soon to look again.
+func (w *worker) fetch(ctx context.Context) (entries []entry, poll time.Duration) {
 	count := cap(w.slots) - len(w.slots)
 	if w.backoff.beginProbe() {
 		count = 1
 	}
+	revisits := w.revisits.allowed(count)
 	idle := w.spool.options.claimAfter.Milliseconds()
 	// Entries fetched as ctx ends are put back by handle, not left to be claimed.
-	reply, err := w.spool.run(context.WithoutCancel(ctx), fetchScript.command(1, w.streams.calls, group, count, idle))
-	var entries []entry
+	reply, err := w.spool.run(context.WithoutCancel(ctx), fetchScript.command(2, w.streams.calls, w.streams.aside, group, count, idle, revisits))
 	if err == nil {
 		entries, err = parseEntries(reply)
 	}
@@ -114,7 +118,10 @@ func (w *worker) fetch(ctx context.Context) []entry {
 	if len(entries) == 0 {
 		w.backoff.skipped()
 	}
-	return entries
+	if revisits == 0 {
+		return entries, minBackoff
+	}
+	return entries, pollEvery
 }
 
 // handle decides an entry's fate. Until Redis has recorded that, the entry
@@ -125,21 +132,28 @@ func (w *worker) handle(ctx context.Context, e entry) {
 	if err == nil && !call.Expires.IsZero() && time.Now().After(call.Expires) {
 		err = errors.New("expired")
 	}
+	attempts := e.record.attempts() + e.asides
 	if err != nil {
+		e.record = e.record.with(noteAttempts, strconv.Itoa(attempts))
 		w.backoff.skipped()
 		w.bury(settling, e, err)
 		return
 	}
 
 	err = w.deliver(ctx, e.id, call)
-	e.record = e.record.with(noteAttempts, strconv.Itoa(e.record.attempts()+1))
+	e.record = e.record.with(noteAttempts, strconv.Itoa(attempts+1))
 	switch {
 	case err == nil:
 		w.backoff.succeeded()
+		if e.asides > 0 {
+			w.revisits.succeeded()
+		}
 		w.settled(w.spool.remove(settling, w.streams.calls, e.id))
 	case errors.Is(err, policy.ErrUndeliverable) && ctx.Err() == nil:
 		w.backoff.skipped()
 		w.bury(settling, e, err)
+	case errors.Is(err, policy.ErrSetAside) && ctx.Err() == nil:
+		w.setAside(settling, e, err)
 	default:
 		if w.backoff.failed(err) && ctx.Err() == nil {
 			w.log.Info("spillway: a queued call failed; the worker backs off", "error", describe(err))
@@ -167,6 +181,20 @@ func (w *worker) deliver(ctx context.Context, id string, call policy.QueuedCall)
 		}
 	}()
 	return w.replay(ctx, call)
+}
+
+// setAside has a call wait by itself. Only its first failure costs the others a
+// moment: that bounds the pace at which a dependency that fails every call is sent
+// a long queue.
+func (w *worker) setAside(ctx context.Context, e entry, cause error) {
+	if e.asides == 0 {
+		w.backoff.pause()
+		w.log.Info("spillway: a queued call failed; it is tried again later", "error", describe(cause))
+	} else {
+		w.revisits.failed()
+	}
+	w.backoff.skipped()
+	w.settled(w.spool.setAside(ctx, w.streams, e.id, e.asides+1, asideFor(e.asides+1)))
 }
 
 func (w *worker) bury(ctx context.Context, e entry, cause error) {
