@@ -18,8 +18,8 @@ const (
 	// editor that saves in place shows a part of the file first, and a part can
 	// be a valid policy.
 	fileSettle = 250 * time.Millisecond
-	// filePoll bounds the delay where no event comes: on a network file system,
-	// or when a link or a directory further up the path is replaced.
+	// filePoll bounds the delay where no event comes: with no watcher, on a network
+	// file system, or when a link or a directory further up the path is replaced.
 	filePoll = 500 * time.Millisecond
 	// fileGather is how long events gather before one read answers them all,
 	// since the directory may also hold a busy log.
@@ -48,14 +48,17 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 		_ = deliver(Document{Name: string(f)}, err)
 		return
 	}
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		_ = deliver(Document{Name: string(f)}, fmt.Errorf("watching %s: %w", f, err))
-		return
+	// Events only hasten what polling finds, so the system may refuse a watcher.
+	var events <-chan fsnotify.Event
+	var lost <-chan error
+	rewatch := func() {}
+	if watcher, err := fsnotify.NewWatcher(); err == nil {
+		defer watcher.Close()
+		events, lost = watcher.Events, watcher.Errors
+		rewatch = func() { watchDirectories(watcher, path) }
 	}
-	defer watcher.Close()
 
-	watchDirectories(watcher, path)
+	rewatch()
 	delivered := readPolicyFile(path)
 	// The engine reports a refusal; the same content would be refused again.
 	_ = deliver(Document{Name: string(f), Data: delivered.data}, delivered.err)
@@ -68,11 +71,11 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 		select {
 		case <-ctx.Done():
 			return
-		case <-watcher.Events:
-		case <-watcher.Errors: //nolint:errcheck // It means that events were lost, and a read makes up for them.
+		case <-events:
+		case <-lost: //nolint:errcheck // It means that events were lost, and a read makes up for them.
 		case <-next.C:
 			gathering = false
-			watchDirectories(watcher, path)
+			rewatch()
 			if now := readPolicyFile(path); !now.equal(seen) {
 				seen, seenAt = now, time.Now()
 			}
