@@ -53,7 +53,8 @@ type Draft struct {
 	// Base is the number of the version that the author last saw, or 0 for a
 	// service's first. The push is refused unless that is still the latest.
 	Base int
-	// Share, if below 1, makes the version a canary. Default: 1.
+	// Share, if below 1, makes the version a canary. Default: 1, but it is
+	// required during a canary, whose untried changes Text may well hold.
 	Share policy.Ratio
 }
 
@@ -70,6 +71,10 @@ func (c Centre) Push(ctx context.Context, draft Draft, note Note) (Version, erro
 	return c.change(ctx, note, store.head, func(s store, latest Version) ([]Version, error) {
 		if draft.Base != latest.Number {
 			return nil, conflict(latest, fmt.Sprintf("the push is based on version %d", draft.Base))
+		}
+		if draft.Share == 0 && latest.Number > 0 && latest.Canary() {
+			return nil, fmt.Errorf("%w: version %d is a canary on %s of instances, so the push must give its share: %[3]s for the same instances, or 100%% for all. To change what the rest run, withdraw the canary first",
+				ErrConflict, latest.Number, latest.Share)
 		}
 		if latest.Number == 0 && share < 1 {
 			return nil, fmt.Errorf("%w: the first version must go to every instance, since the others have nothing to run", ErrConflict)

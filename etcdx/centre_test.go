@@ -299,3 +299,20 @@ func TestHistoryIsNotOverwrittenWhenTheHeadIsLost(t *testing.T) {
 	_, err = r.Push(t.Context(), etcdx.Draft{Text: []byte(timeout(2))}, note)
 	wantError(t, err, nil, "would be overwritten")
 }
+
+func TestAPushDuringACanaryMustGiveItsShare(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.push(t, 0, timeout(1), 0)
+	r.push(t, 1, timeout(2), 0.1)
+	_, err := r.Push(t.Context(), etcdx.Draft{Text: []byte(timeout(3)), Base: 2}, note)
+	if !errors.Is(err, etcdx.ErrConflict) || !strings.Contains(err.Error(), "10% for the same instances") {
+		t.Errorf("got %v, want a conflict that names the share", err)
+	}
+	if v := r.push(t, 2, timeout(3), 0.1); v.Stable != 1 {
+		t.Errorf("got %+v, want the rest left on version 1", v)
+	}
+	if v := r.push(t, 3, timeout(3), 1); v.Canary() {
+		t.Errorf("got %+v, want it on every instance", v)
+	}
+}

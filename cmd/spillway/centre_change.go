@@ -13,7 +13,7 @@ type pushCommand struct {
 	changeFlags
 	File  string        `arg:"" help:"The policy file."`
 	Base  int           `placeholder:"VERSION" help:"The version that you edited. The push is refused unless it is still the latest. Leave it out for a service's first."`
-	Share instanceShare `default:"100%" help:"Send it to this share of instances only, as a canary."`
+	Share instanceShare `placeholder:"PERCENT" help:"Send it to this share of instances only, as a canary. Default: 100%, but required during a canary."`
 }
 
 func (cmd *pushCommand) Run(ctx context.Context, c *console) error {
@@ -24,10 +24,25 @@ func (cmd *pushCommand) Run(ctx context.Context, c *console) error {
 	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
 		v, err := centre.Push(ctx, etcdx.Draft{Name: cmd.File, Text: text, Base: cmd.Base, Share: policy.Ratio(cmd.Share)}, note)
 		if errors.Is(err, etcdx.ErrConflict) {
-			err = fmt.Errorf("%w\n`spillway diff SERVICE FILE` shows what the push would change; give the latest version as --base", err)
+			err = fmt.Errorf("%w%s", err, cmd.advise(ctx, centre))
 		}
 		return v, err
 	})
+}
+
+// advise names the flags that a push which met a conflict lacks.
+func (cmd *pushCommand) advise(ctx context.Context, centre etcdx.Centre) (advice string) {
+	latest, _, err := centre.Read(ctx, 0)
+	if err != nil {
+		return ""
+	}
+	if cmd.Base != latest.Number {
+		advice = fmt.Sprintf("\n`spillway diff %s %s` shows what the push would change; then give --base %d", cmd.Service, cmd.File, latest.Number)
+	}
+	if cmd.Share == 0 && latest.Canary() {
+		advice += fmt.Sprintf("\ngive --share %s to keep it a canary", latest.Share)
+	}
+	return advice
 }
 
 type rollbackCommand struct {

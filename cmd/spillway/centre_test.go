@@ -59,6 +59,8 @@ func TestCentreCommands(t *testing.T) {
 		centreStep(t, exitUsage, "such as 10%", "push", "shop", second, "--base=1", "--share", share)
 	}
 	centreStep(t, exitFine, "version 2 (push), for 10% of instances; the rest run 1", "push", "shop", second, "--base=1", "--share=10%")
+	pulled := centreFile(t, centreStep(t, exitFine, "version 2, for 10%", "pull", "shop").stdout+"# edited\n")
+	centreStep(t, exitFindings, "give --share 10% to keep it a canary", "push", "shop", pulled, "--base=2")
 	centreStep(t, exitFine, "version 3 (promote 2), for 50%", "promote", "shop", "2", "--share=50%")
 	centreStep(t, exitUsage, `it has ["reviews"]`, "switch", "shop", "review", "off")
 	centreStep(t, exitFine, "version 5 (switch reviews off), for 50% of instances; the rest run 4", "switch", "shop", "reviews", "off")
