@@ -22,6 +22,10 @@ func saveCopy(path, key string, v Version, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
+	// Replacing a link would move the copy off the disk that it leads to.
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
 	// LocalCopy may have been pointed at the policy file itself by mistake.
 	if old, err := os.ReadFile(path); err == nil && len(old) > 0 && !bytes.HasPrefix(old, []byte(`{"format":`)) {
 		return fmt.Errorf("%s holds something other than a local copy, and is left alone", path)

@@ -232,6 +232,19 @@ func TestLocalCopyLeavesOtherFilesAlone(t *testing.T) {
 	}
 }
 
+func TestLocalCopyIsWrittenThroughALink(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.push(t, 0, timeout(1), 1)
+	source, target := r.source(), filepath.Join(t.TempDir(), "kept.json")
+	source.LocalCopy = filepath.Join(t.TempDir(), "shop.json")
+	check(t, errors.Join(os.WriteFile(target, nil, 0o600), os.Symlink(target, source.LocalCopy)))
+	check(t, follow(t, source).Close())
+	if got, _ := os.ReadFile(target); len(got) == 0 {
+		t.Error("the link's target is still empty")
+	}
+}
+
 func TestStartingWithoutEtcd(t *testing.T) {
 	t.Parallel()
 	source := etcdx.Source{
