@@ -100,6 +100,14 @@ func TestCheckFindings(t *testing.T) {
 		"low, told, believed": {[]string{in(critical) + out(toB+"propagate: true"), "trust: {peers: 10.0.0.0/8}\n" + in("grpc: b.B/*, priority: low")}, ""},
 		"low, told in vain":   {[]string{in(critical) + out(toB+"propagate: true"), in("grpc: b.B/*, priority: low")}, "priority b:2"},
 
+		"stale on writes":      {[]string{out("http: [POST /a, PATCH /a, PUT /a], fallback: {stale: 1m}", "http: POST /b, collapse: true")}, "no_effect a:2 no_effect a:3"},
+		"stale, said to write": {[]string{out("grpc: b.B/*, reads: false, fallback: {stale: 1m}", "func: db, fallback: {stale: 1m, queue: {}}")}, "no_effect a:2 no_effect a:3"},
+		"stale that may serve": {[]string{out("http: POST /a, reads: true, fallback: {stale: 1m}", "http: [POST /b, GET /b], collapse: true", "http: /c, collapse: true", "grpc: b.B/*, collapse: true")}, ""},
+		"stale, inherited":     {[]string{"outbound: {defaults: {collapse: true, fallback: {stale: 1m}}, rules: {http: POST /a}}"}, ""},
+		"queue on reads":       {[]string{out("http: GET /a, fallback: {queue: {}}", "grpc: b.B/*, reads: true, fallback: {queue: {}}")}, "no_effect a:2 no_effect a:3"},
+		"queue that may serve": {[]string{out("http: GET /a, reads: false, fallback: {queue: {}}", "http: POST /a, fallback: {queue: {}}", "http: GET /b, fallback: {queue: off}")}, ""},
+		"never sent twice":     {[]string{out("http: PUT /a, idempotent: false, fallback: {queue: {}}", "http: GET /a, idempotent: false, hedge: on")}, "no_effect a:2 no_effect a:3"},
+
 		"expired": {[]string{
 			out("func: db, limits: {rate: 1/s}, fault: {drop: true, until: 2026-12-31T23:59:59Z}") + "overrides: {until: 2026-06-01T00:00:00Z, scale_limits: 2}",
 		}, "expired a:2 expired a:3"},
@@ -115,6 +123,17 @@ func TestCheckFindings(t *testing.T) {
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %q, want %q\n%v", name, got, c.want, findings)
+		}
+	}
+}
+
+func TestCheckNotesAHedgeThatNeedsAKey(t *testing.T) {
+	for rule, notes := range map[string]int{
+		"http: POST /a": 1, "http: POST /a, idempotent: true": 0, "http: POST /a, reads: true": 0, "http: PUT /a": 0, "grpc: b.B/*": 0,
+	} {
+		report := checkReport(t, servicePolicies(t, "outbound: {rules: {hedge: on, "+rule+"}}")...)
+		if len(report.Findings) != 0 || len(report.Notes) != notes {
+			t.Errorf("%s: got %+v", rule, report)
 		}
 	}
 }

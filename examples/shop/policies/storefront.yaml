@@ -2,6 +2,8 @@ service: storefront
 
 switches: {reviews: on}
 
+cluster: {instances: 10}       # how many share the limit, until Redis has counted them
+
 inbound:
   limits:
     # All instances share this one. With no Redis, the shop makes it local.
