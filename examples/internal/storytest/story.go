@@ -23,11 +23,15 @@ func Story(t *testing.T, demo story.Demo, s Statuses) {
 		{`got +30 × ` + s.OK + `\n`, `did +nothing`, `saw +30 `, `is +closed`},
 		{`got +40 × ` + s.NotFound + `\n`, `did +nothing`, `saw +40 `, `is +closed`},
 		{`× ` + s.OK, `× ` + s.Limited, `inbound reject \(rate_limited\)`, `saw +[2-9]\d `, `is +closed`},
-		{`breaker trips on`, `× ` + s.Down, `× refused without`, `× retry`, `outbound reject \(breaker_open\)`, `saw +1\d `},
+		{`breaker trips on`, `× ` + s.Down, `× refused without`, `outbound reject \(breaker_open\)`, `saw +1\d `},
 		{`(?s)traffic returns.*breaker closes`, `× ` + s.OK, `is +closed`},
 	}
 	if len(acts) != len(wanted) {
 		t.Fatalf("the story has %d acts:\n%s", len(acts), told)
+	}
+	// The burst may spend the retry budget, and leave none for the outage.
+	if !strings.Contains(acts[2]+acts[3], "× retry") {
+		t.Errorf("nothing was retried:\n%s", told)
 	}
 	for i, patterns := range wanted {
 		for _, pattern := range patterns {
