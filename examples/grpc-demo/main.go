@@ -12,8 +12,6 @@ import (
 	_ "embed"
 	"errors"
 
-	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
-	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -31,17 +29,15 @@ var policyFile []byte
 func main() { story.Main(story.Demo{Policy: policyFile, Start: start}) }
 
 func start(stage story.Stage) (story.Client, func(), error) {
-	tracing := []otelgrpc.Option{otelgrpc.WithTracerProvider(stage.Tracing), otelgrpc.WithPropagators(propagation.TraceContext{})}
-
 	conn, err := grpc.NewClient(stage.Listener.Addr().String(), append(grpcint.DialOptions(stage.Engine),
-		grpc.WithStatsHandler(otelgrpc.NewClientHandler(tracing...)),
+		stage.Tracing.DialOption(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 	)...)
 	if err != nil {
 		return nil, nil, err
 	}
 
-	server := grpc.NewServer(append(grpcint.ServerOptions(stage.Engine), grpc.StatsHandler(otelgrpc.NewServerHandler(tracing...)))...)
+	server := grpc.NewServer(append(grpcint.ServerOptions(stage.Engine), stage.Tracing.ServerOption())...)
 	pb.RegisterTestServiceServer(server, service{catalog: stage.Catalog})
 	go func() { _ = server.Serve(stage.Listener) }() // It ends when the server stops.
 

@@ -15,9 +15,6 @@ import (
 	"net/http"
 	"time"
 
-	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp"
-	"go.opentelemetry.io/otel/propagation"
-
 	"github.com/spillway/spillway/examples/internal/story"
 	"github.com/spillway/spillway/httpmw"
 )
@@ -28,15 +25,13 @@ var policyFile []byte
 func main() { story.Main(story.Demo{Policy: policyFile, Start: start}) }
 
 func start(stage story.Stage) (story.Client, func(), error) {
-	tracing := []otelhttp.Option{otelhttp.WithTracerProvider(stage.Tracing), otelhttp.WithPropagators(propagation.TraceContext{})}
-
 	// The server: tracing goes outside, so that a reject lands in the call's span.
 	protected := httpmw.Middleware(stage.Engine)(routes(stage.Catalog))
-	server := &http.Server{Handler: otelhttp.NewHandler(protected, "catalog", tracing...), ReadHeaderTimeout: 5 * time.Second}
+	server := &http.Server{Handler: stage.Tracing.Handler(protected), ReadHeaderTimeout: 5 * time.Second}
 	go func() { _ = server.Serve(stage.Listener) }() // It ends when the server is closed.
 
 	// The client: tracing goes inside, so that each attempt has a span.
-	client := &http.Client{Transport: httpmw.Transport(stage.Engine, otelhttp.NewTransport(nil, tracing...))}
+	client := &http.Client{Transport: httpmw.Transport(stage.Engine, stage.Tracing.Transport(http.DefaultTransport))}
 
 	get := func(ctx context.Context, product string) (string, error) {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("http://%s/products/%s", stage.Listener.Addr(), product), nil)

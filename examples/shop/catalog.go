@@ -32,9 +32,9 @@ func newCatalog(env environment) (*catalog, error) {
 		return nil, err
 	}
 	c := &catalog{
-		engine:   engine,                                                                   // Spillway
-		server:   grpc.NewServer(append(grpcint.ServerOptions(engine), env.grpcServer)...), // Spillway
-		prices:   &http.Client{Transport: httpmw.Transport(engine, env.network)},           // Spillway
+		engine:   engine,                                                                              // Spillway
+		server:   grpc.NewServer(append(grpcint.ServerOptions(engine), env.traces.ServerOption())...), // Spillway
+		prices:   &http.Client{Transport: httpmw.Transport(engine, env.network)},                      // Spillway
 		database: &http.Client{Transport: env.network},
 	}
 	registerCatalog(c.server, c)

@@ -47,10 +47,10 @@ func run() (err error) {
 	}
 
 	how := settings{log: slog.New(slog.DiscardHandler)}
-	if how.tracing, err = startTracing(ctx); err != nil {
+	if err := how.startTracing(ctx); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, how.tracing.stop()) }()
+	defer func() { err = errors.Join(err, how.stopTracing()) }()
 	if *redisAddr != "" {
 		how.redis = redis.NewClient(&redis.Options{Addr: *redisAddr})
 		defer how.redis.Close()

@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/grpc"
 
 	"github.com/spillway/spillway/admin"
 	"github.com/spillway/spillway/cmd/spillway/drill"
+	"github.com/spillway/spillway/examples/internal/tracing"
 	"github.com/spillway/spillway/policy"
 	"github.com/spillway/spillway/redisx"
 )
@@ -41,9 +41,21 @@ type settings struct {
 	storefrontAddr, statusAddr string
 	// finishEvery is the pace at which pending orders are tried. Default: 200ms.
 	finishEvery time.Duration
-	tracing     tracing
-	log         *slog.Logger
-	options     []policy.Option
+	// storefrontTraces and catalogTraces default to no tracing.
+	storefrontTraces, catalogTraces tracing.Service
+	log                             *slog.Logger
+	options                         []policy.Option
+}
+
+func (how *settings) startTracing(ctx context.Context) (err error) {
+	if how.storefrontTraces, err = tracing.Start(ctx, "storefront"); err == nil {
+		how.catalogTraces, err = tracing.Start(ctx, "catalog")
+	}
+	return err
+}
+
+func (how *settings) stopTracing() error {
+	return errors.Join(how.storefrontTraces.Stop(), how.catalogTraces.Stop())
 }
 
 // environment is what a service is given to run in.
@@ -51,8 +63,7 @@ type environment struct {
 	policyFile string
 	options    []policy.Option
 	network    http.RoundTripper
-	grpcServer grpc.ServerOption
-	grpcClient grpc.DialOption
+	traces     tracing.Service
 }
 
 // shop is every service, on loopback. Each dependency is reached through a
@@ -150,15 +161,17 @@ func (s *shop) startOutside() error {
 	return nil
 }
 
-func (s *shop) environment(service string) environment {
-	env := s.tracing.instrument(service, s.network)
-	env.policyFile = s.path(service + ".yaml")
-	env.options = slices.Concat(env.options, s.options, []policy.Option{policy.WithLogger(s.log.With("service", service))})
-	return env
+func (s *shop) environment(service string, traces tracing.Service) environment {
+	return environment{
+		policyFile: s.path(service + ".yaml"),
+		options:    slices.Concat(traces.EngineOptions(), s.options, []policy.Option{policy.WithLogger(s.log.With("service", service))}),
+		network:    traces.Transport(s.network),
+		traces:     traces,
+	}
 }
 
 func (s *shop) startCatalog() (err error) {
-	if s.catalog, err = newCatalog(s.environment("catalog")); err != nil {
+	if s.catalog, err = newCatalog(s.environment("catalog", s.catalogTraces)); err != nil {
 		return err
 	}
 	s.onClose(s.catalog.close)
@@ -171,7 +184,7 @@ func (s *shop) startCatalog() (err error) {
 }
 
 func (s *shop) startStorefront() (err error) {
-	env := s.environment("storefront")
+	env := s.environment("storefront", s.storefrontTraces)
 	if s.redis != nil {
 		env.options = append(env.options, policy.WithStore(redisx.NewStore(s.redis)))
 	}
@@ -185,7 +198,7 @@ func (s *shop) startStorefront() (err error) {
 	finishing.Go(func() { s.storefront.finishOrders(ctx, cmp.Or(s.finishEvery, 200*time.Millisecond)) })
 	s.onClose(func() { stop(); finishing.Wait() })
 
-	addr, err := s.serveHTTP(cmp.Or(s.storefrontAddr, anyPort), s.tracing.handler("storefront", s.storefront.handler))
+	addr, err := s.serveHTTP(cmp.Or(s.storefrontAddr, anyPort), env.traces.Handler(s.storefront.handler))
 	s.storefrontURL = "http://" + addr
 	return err
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"regexp"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/spillway/spillway/cmd/spillway/drill"
+	"github.com/spillway/spillway/examples/internal/storytest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -257,21 +257,14 @@ func TestEachServiceAddsAtMostTenLines(t *testing.T) {
 	}
 }
 
-func TestTracesAreExported(t *testing.T) {
-	var mu sync.Mutex
-	var exported strings.Builder
-	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		mu.Lock()
-		defer mu.Unlock()
-		_, _ = io.Copy(&exported, r.Body) // The names are plain text in it.
-	}))
-	defer collector.Close()
-	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.URL)
-	traces, err := startTracing(t.Context())
-	if err != nil {
+func TestTripsOfBothServicesAreInThePagesTraces(t *testing.T) {
+	jaeger := storytest.StartJaeger(t)
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", jaeger.Endpoint)
+	var how settings
+	if err := how.startTracing(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	s := startShop(t, settings{tracing: traces})
+	s := startShop(t, how)
 	s.awaitFresh(t, "/products/7")
 	for _, dependency := range []string{"prices", "catalog"} {
 		s.kill(t, dependency)
@@ -282,14 +275,13 @@ func TestTracesAreExported(t *testing.T) {
 			}
 		}
 	}
-	if err := traces.stop(); err != nil {
+	if err := how.stopTracing(); err != nil {
 		t.Fatal(err)
 	}
-	mu.Lock()
-	defer mu.Unlock()
-	for _, want := range []string{"storefront", "catalog", "spillway.trip", "spillway.reject"} {
-		if !strings.Contains(exported.String(), want) {
-			t.Errorf("nothing exported names %s", want)
-		}
+	// The catalog's own trip, on prices, is a hop away from the page.
+	for service, trips := range map[string]int{"catalog": 1, "storefront": 2} {
+		jaeger.Await(t, service, "GET /products/{id}", func(got map[string]int) bool {
+			return got["spillway.trip outbound"] >= trips && got["spillway.reject outbound"] > 0
+		})
 	}
 }

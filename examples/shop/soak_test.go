@@ -16,8 +16,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/felixge/httpsnoop"
-
 	"github.com/spillway/spillway/internal/testserver"
 	"github.com/spillway/spillway/policy"
 )
@@ -113,16 +111,7 @@ func (s *soak) count(counts map[policy.Reason]uint64, reason string) {
 // serve makes the storefront's handlers panic now and then, and notes the
 // rejections that a shopper may leave too early to see.
 func (s *soak) serve(w http.ResponseWriter, r *http.Request) {
-	s.storefront.handler.ServeHTTP(httpsnoop.Wrap(w, httpsnoop.Hooks{
-		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
-			return func(status int) {
-				if status < http.StatusBadRequest {
-					s.maybePanic()
-				}
-				next(status)
-			}
-		},
-	}), r)
+	s.storefront.handler.ServeHTTP(panickyWriter{w, s}, r)
 	reason := w.Header().Get("X-Reject-Reason")
 	// A shopper who leaves the queue for a limit has cancelled. The answer
 	// written after them reaches nobody, and is not a rejection.
@@ -131,6 +120,21 @@ func (s *soak) serve(w http.ResponseWriter, r *http.Request) {
 		s.count(s.seen, reason)
 	}
 }
+
+// panickyWriter may panic as a handler begins a successful answer.
+type panickyWriter struct {
+	http.ResponseWriter
+	soak *soak
+}
+
+func (w panickyWriter) WriteHeader(status int) {
+	if status < http.StatusBadRequest {
+		w.soak.maybePanic()
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w panickyWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (s *soak) run(length time.Duration, part uint64) {
 	ctx, stop := context.WithCancel(s.t.Context())

@@ -41,7 +41,7 @@ func newStorefront(env environment, catalogAddr string) (*storefront, error) {
 	mux.HandleFunc("POST /orders", s.placeOrder)
 	mux.HandleFunc("GET /orders/{id}", s.showOrder)
 
-	dial := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), env.grpcClient}
+	dial := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), env.traces.DialOption()}
 	dial = append(dial, grpcint.DialOptions(engine)...) // Spillway
 	if s.catalog.ClientConn, err = grpc.NewClient(catalogAddr, dial...); err != nil {
 		s.close()

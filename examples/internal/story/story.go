@@ -1,5 +1,5 @@
 // Package story is the part of the two demos that has nothing to do with their
-// transports: the plot, a pretend catalog, the narration and the tracing.
+// transports: the plot, a pretend catalog and the narration.
 package story
 
 import (
@@ -13,9 +13,10 @@ import (
 	"sync"
 	"time"
 
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/spillway/spillway/otelx"
+	"github.com/spillway/spillway/examples/internal/tracing"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -32,7 +33,7 @@ type Stage struct {
 	Engine   *policy.Engine
 	Listener net.Listener
 	Catalog  *Catalog
-	Tracing  trace.TracerProvider
+	Tracing  tracing.Service
 }
 
 // Client asks for a product. It returns the status that the server answered
@@ -53,21 +54,29 @@ func Play(ctx context.Context, out io.Writer, demo Demo) error {
 	if err != nil {
 		return err
 	}
-	tracing, err := startTracing(ctx, cfg.Service)
+	// The story fits in one batch, sent by Stop, which can report a failure.
+	traces, err := tracing.Start(ctx, cfg.Service,
+		sdktrace.WithBatchTimeout(time.Hour), sdktrace.WithMaxQueueSize(4096), sdktrace.WithMaxExportBatchSize(4096))
 	if err != nil {
 		return err
 	}
-	err = perform(ctx, out, demo, cfg, tracing)
-	return errors.Join(err, tracing.finish(ctx, out))
+	if err := errors.Join(perform(ctx, out, demo, cfg, traces), traces.Stop()); err != nil {
+		return err
+	}
+	if traces.Endpoint == "" {
+		fmt.Fprintf(out, "\nTo see each reject and trip in its call's trace, start Jaeger and set %s.\n", tracing.EndpointVariable)
+	} else {
+		fmt.Fprintf(out, "\nThe traces went to %s. In Jaeger, pick the service %s and the operation spillway.reject or spillway.trip.\n", traces.Endpoint, cfg.Service)
+	}
+	return nil
 }
 
-func perform(ctx context.Context, out io.Writer, demo Demo, cfg policy.Config, tracing trace.TracerProvider) error {
-	p := &play{tracer: tracing.Tracer("story"), narrator: narrator{out: out}}
-	engine, err := policy.New(cfg,
-		policy.WithObserver(otelx.Observer(otelx.WithTracerProvider(tracing))),
+func perform(ctx context.Context, out io.Writer, demo Demo, cfg policy.Config, traces tracing.Service) error {
+	p := &play{tracer: traces.Tracer(), narrator: narrator{out: out}}
+	engine, err := policy.New(cfg, append(traces.EngineOptions(),
 		policy.WithObserver(&p.narrator),
 		policy.WithLogger(slog.New(slog.DiscardHandler)), // The narrator tells of trips.
-	)
+	)...)
 	if err != nil {
 		return err
 	}
@@ -77,7 +86,7 @@ func perform(ctx context.Context, out io.Writer, demo Demo, cfg policy.Config, t
 		return err
 	}
 	defer listener.Close()
-	client, stop, err := demo.Start(Stage{Engine: engine, Listener: listener, Catalog: &p.catalog, Tracing: tracing})
+	client, stop, err := demo.Start(Stage{Engine: engine, Listener: listener, Catalog: &p.catalog, Tracing: traces})
 	if err != nil {
 		return err
 	}

@@ -16,9 +16,15 @@ import (
 	"github.com/spillway/spillway/internal/testserver"
 )
 
-// Jaeger plays a demo against a real Jaeger, and checks that every reject and
-// trip that it told of is there, inside the trace of its call.
-func Jaeger(t *testing.T, demo story.Demo, service string) {
+// Collector is a real Jaeger.
+type Collector struct {
+	// Endpoint takes OTLP over HTTP.
+	Endpoint string
+	query    string
+}
+
+// StartJaeger starts one for a test in a folder directly under examples.
+func StartJaeger(t *testing.T) Collector {
 	t.Helper()
 	config, err := filepath.Abs("../../tools/jaeger/config.yaml")
 	if err != nil {
@@ -29,8 +35,28 @@ func Jaeger(t *testing.T, demo story.Demo, service string) {
 		"--set", "receivers.otlp.protocols.http.endpoint="+otlp,
 		"--set", "extensions.jaeger_query.http.endpoint="+query,
 		"--set", "extensions.jaeger_query.grpc.endpoint="+testserver.FreeAddr(t))
+	return Collector{"http://" + otlp, "http://" + query}
+}
 
-	told := play(t, demo, "http://"+otlp)
+// Await waits until the reject and trip spans in a service's traces are as
+// wanted. It counts, by name and direction, those that descend from a span named call.
+func (c Collector) Await(t *testing.T, service, call string, wanted func(counts map[string]int) bool) {
+	t.Helper()
+	var got map[string]int
+	for end := time.Now().Add(20 * time.Second); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+		if got = countInCalls(t, c.query+"/api/traces?limit=5000&service="+service, call); wanted(got) {
+			return
+		}
+	}
+	t.Errorf("Jaeger has only %v in the traces of %q", got, call)
+}
+
+// Jaeger plays a demo against a real Jaeger, and checks that every reject and
+// trip that it told of is there, inside the trace of its call.
+func Jaeger(t *testing.T, demo story.Demo, service string) {
+	t.Helper()
+	jaeger := StartJaeger(t)
+	told := play(t, demo, jaeger.Endpoint)
 	want := map[string]int{"spillway.trip outbound": strings.Count(told, "breaker trips")}
 	for _, match := range regexp.MustCompile(`(\d+) × (\w+) reject`).FindAllStringSubmatch(told, -1) {
 		count, _ := strconv.Atoi(match[1])
@@ -39,14 +65,8 @@ func Jaeger(t *testing.T, demo story.Demo, service string) {
 	if len(want) != 3 || want["spillway.trip outbound"] == 0 {
 		t.Fatalf("the story lacks a trip, or rejects on both ends:\n%s", told)
 	}
-
-	var got map[string]int
-	for end := time.Now().Add(20 * time.Second); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
-		if got = countInCalls(t, "http://"+query+"/api/traces?limit=5000&service="+service); maps.Equal(got, want) {
-			return
-		}
-	}
-	t.Errorf("Jaeger has %v in calls' traces, but the story told of %v", got, want)
+	t.Log("the story told of", want)
+	jaeger.Await(t, service, "view product", func(got map[string]int) bool { return maps.Equal(got, want) })
 }
 
 // span is one as Jaeger's query API gives it.
@@ -70,7 +90,7 @@ func (s span) tag(key string) string {
 
 // countInCalls counts reject and trip spans by name and direction. It leaves out
 // those that lack a reason or a rule, or do not descend from a call's span.
-func countInCalls(t *testing.T, url string) map[string]int {
+func countInCalls(t *testing.T, url, call string) map[string]int {
 	t.Helper()
 	defer http.DefaultClient.CloseIdleConnections()
 	response, err := http.Get(url)
@@ -86,7 +106,7 @@ func countInCalls(t *testing.T, url string) map[string]int {
 	for _, trace := range traces.Data {
 		for _, s := range trace.Spans {
 			ours := s.OperationName == "spillway.reject" || s.OperationName == "spillway.trip"
-			if ours && s.tag("spillway.reason") != "" && s.tag("spillway.rule") != "" && root(trace.Spans, s).OperationName == "view product" {
+			if ours && s.tag("spillway.reason") != "" && s.tag("spillway.rule") != "" && root(trace.Spans, s).OperationName == call {
 				counts[s.OperationName+" "+s.tag("spillway.direction")]++
 			}
 		}
