@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spillway/spillway/cmd/spillway/internal/calibrate"
 	"github.com/spillway/spillway/cmd/spillway/internal/chart"
 	"github.com/spillway/spillway/cmd/spillway/internal/load"
+	"github.com/spillway/spillway/policy"
 )
 
 type calibrateCommand struct {
@@ -20,12 +22,27 @@ type calibrateCommand struct {
 	Header   []string      `short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"Header or gRPC metadata. Repeat for more."`
 	Body     string        `short:"d" help:"HTTP body, or the gRPC request as JSON."`
 	Protoset string        `placeholder:"FILE" help:"Descriptor set, for a gRPC body where the server has no reflection."`
-	Start    float64       `default:"10" help:"First rate, in calls a second."`
-	Max      float64       `default:"20000" help:"Highest rate, in calls a second."`
+	Start    perSecond     `default:"10" help:"First rate, in calls a second."`
+	Max      perSecond     `default:"20000" help:"Highest rate, in calls a second."`
 	Step     time.Duration `default:"1s" help:"Length of a step. Those near the knee last twelve times as long."`
 	Timeout  time.Duration `default:"5s" help:"How long to wait for an answer."`
 	Plot     string        `default:"calibrate.svg" help:"Plot to write: .svg, .png or .pdf. Empty for none."`
 	jsonFlag
+}
+
+// perSecond is a number of calls a second, or a rate as a policy writes it.
+type perSecond float64
+
+func (p *perSecond) UnmarshalText(text []byte) error {
+	if n, err := strconv.ParseFloat(string(text), 64); err == nil {
+		*p = perSecond(n)
+		return nil
+	}
+	rate, err := policy.ParseRate(string(text))
+	if err == nil {
+		*p = perSecond(rate.PerSecond())
+	}
+	return err
 }
 
 func (*calibrateCommand) Help() string {
@@ -72,7 +89,7 @@ func (c *calibrateCommand) Run(ctx context.Context, con *console) error {
 
 	progress := con.progress()
 	result, err := calibrate.Run(ctx, generator, calibrate.Options{
-		Start: c.Start, Max: c.Max, Step: c.Step,
+		Start: float64(c.Start), Max: float64(c.Max), Step: c.Step,
 		Progress: func(phase string, rate float64) { progress.show(fmt.Sprintf("%s at %.0f/s", phase, rate)) },
 	})
 	progress.end()

@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,7 +49,7 @@ func TestCalibrateFindsAKnee(t *testing.T) {
 
 func TestCalibrateSaysWhenThereIsNoKnee(t *testing.T) {
 	t.Parallel()
-	got := spillway(t, "calibrate", work(func() bool { return true }).overHTTP(t), "--max=20", "--step=300ms", "--plot=", "--json")
+	got := spillway(t, "calibrate", work(func() bool { return true }).overHTTP(t), "--max=1200/min", "--step=300ms", "--plot=", "--json")
 	var result calibrate.Result
 	if err := json.Unmarshal([]byte(got.stdout), &result); err != nil {
 		t.Fatalf("%v in %+v", err, got)
@@ -79,7 +81,10 @@ func TestCalibrateRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	var calls atomic.Int64
 	fine := work(func() bool { return calls.Add(1) > 0 }).overHTTP(t)
+	login := httptest.NewServer(http.RedirectHandler("/login?token=secret", http.StatusFound))
+	defer login.Close()
 	for want, args := range map[string][]string{
+		"status 302, a redirect":     {login.URL},
 		`expected "<target>"`:        {},
 		"write the target as":        {strings.TrimPrefix(fine, "http://")},
 		"pkg.Service/Method":         {"grpc://" + testserver.FreeAddr(t) + "/pkg.Service"},

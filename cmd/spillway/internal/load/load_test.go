@@ -49,6 +49,7 @@ func TestHTTPOutcomes(t *testing.T) {
 	}
 	answer("/good", 201)
 	answer("/moved", 302, "Location")
+	answer("/unchanged", 304)
 	answer("/stale", 200, "X-Fallback")
 	answer("/limited", 429, "Retry-After")
 	answer("/shed", 503, "X-Reject-Reason")
@@ -58,7 +59,7 @@ func TestHTTPOutcomes(t *testing.T) {
 	defer server.Close()
 
 	for path, want := range map[string]load.Outcome{
-		"/good": load.Good, "/moved": load.Good, "/stale": load.Fallback, "/limited": load.Refused,
+		"/good": load.Good, "/moved": load.Failed, "/unchanged": load.Good, "/stale": load.Fallback, "/limited": load.Refused,
 		"/shed": load.Refused, "/broken": load.Failed, "/absent": load.Failed, "/cut": load.Failed,
 	} {
 		got, _ := dial(t, load.Target{URL: server.URL + path, Timeout: time.Minute}).Once(t.Context())

@@ -33,7 +33,7 @@ const (
 	Fallback
 	// Refused is a 429, or any error that gives a reason for rejection.
 	Refused
-	// Failed is every other error, or no answer in time.
+	// Failed is every other error, a redirect, or no answer in time.
 	Failed
 )
 
@@ -64,6 +64,9 @@ func newSample(result *vegeta.Result, due time.Time) Sample {
 	switch {
 	case result.Code == 0:
 		s.Outcome, s.Problem = Failed, withoutURL(result.Error)
+	case status >= http.StatusMultipleChoices && status < http.StatusBadRequest && status != http.StatusNotModified:
+		// It may well lead to a login page, and then the endpoint did no work.
+		s.Outcome, s.Problem = Failed, "status "+status.String()+", a redirect (give the final URL, or the header that logs in)"
 	case status == classify.OK || status.IsHTTP() && status < http.StatusBadRequest:
 		if result.Headers.Get(headerFallback) != "" {
 			s.Outcome = Fallback
