@@ -69,6 +69,9 @@ func (c Centre) Push(ctx context.Context, draft Draft, note Note) (Version, erro
 		return Version{}, err
 	}
 	return c.change(ctx, note, store.head, func(s store, latest Version) ([]Version, error) {
+		if draft.Base == 0 && latest.Number > 0 {
+			return nil, conflict(latest, "the push names no version as its base")
+		}
 		if draft.Base != latest.Number {
 			return nil, conflict(latest, fmt.Sprintf("the push is based on version %d", draft.Base))
 		}

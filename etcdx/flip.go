@@ -31,6 +31,9 @@ func flip(label string, text []byte, name string, on bool) ([]byte, error) {
 		return nil, fmt.Errorf("%w:\n%w", ErrInvalid, err)
 	}
 	was, found := want.Switches[name]
+	if len(want.Switches) == 0 {
+		return nil, fmt.Errorf("%w: %s has no switches; add %q under `switches:`, and push that", ErrNotFound, label, name)
+	}
 	if !found {
 		return nil, fmt.Errorf("%w: %s has no switch %q; it has %q", ErrNotFound, label, name, slices.Sorted(maps.Keys(want.Switches)))
 	}

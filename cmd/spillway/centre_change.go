@@ -81,12 +81,24 @@ func (cmd *withdrawCommand) Run(ctx context.Context, c *console) error {
 
 type switchCommand struct {
 	changeFlags
-	Name  string `arg:"" help:"A key under switches: in the policy."`
-	State string `arg:"" enum:"on,off" help:"on or off."`
+	Name  string      `arg:"" help:"A key under switches: in the policy."`
+	State switchState `arg:"" help:"on or off."`
+}
+
+// switchState takes whatever words a policy file takes for a switch.
+type switchState struct{ on bool }
+
+func (s *switchState) UnmarshalText(text []byte) error {
+	cfg, err := policy.Parse(fmt.Appendf(nil, "switches: {it: %q}", text))
+	if err != nil {
+		return fmt.Errorf("want on or off, not %q", text)
+	}
+	s.on = cfg.Switches["it"]
+	return nil
 }
 
 func (cmd *switchCommand) Run(ctx context.Context, c *console) error {
 	return cmd.change(ctx, c, func(ctx context.Context, centre etcdx.Centre, note etcdx.Note) (etcdx.Version, error) {
-		return centre.Switch(ctx, cmd.Name, cmd.State == "on", note)
+		return centre.Switch(ctx, cmd.Name, cmd.State.on, note)
 	})
 }

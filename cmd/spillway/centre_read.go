@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strconv"
 	"text/tabwriter"
 	"time"
@@ -116,6 +118,9 @@ func readSide(ctx context.Context, centre etcdx.Centre, name string) (diffSide, 
 	number, err := strconv.Atoi(name)
 	if err != nil {
 		text, err := readDraft(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%s is neither a version's number nor a file", name)
+		}
 		return diffSide{name, string(text)}, err
 	}
 	side := diffSide{label: fmt.Sprintf("%s@%d", centre.Service, number)}

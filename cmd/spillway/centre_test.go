@@ -53,8 +53,11 @@ func TestCentreCommands(t *testing.T) {
 	centreStep(t, exitFine, "shop is at version 1 (push), for all instances", "push", "shop", first, "-m", "start")
 	centreStep(t, exitFindings, "+service: shop", "diff", "shop")
 	centreStep(t, exitFine, "", "diff", "shop", first)
+	centreStep(t, exitUsage, "v1 is neither", "diff", "shop", "v1")
+	centreStep(t, exitFine, "version 1", "push", "cart", centreFile(t, "{}"))
+	centreStep(t, exitUsage, "has no switches; add", "switch", "cart", "reviews", "off")
 	centreStep(t, exitFindings, "-  defaults: {timeout: 1s}\n+  defaults: {timeout: 2s}", "diff", "shop", second)
-	centreStep(t, exitFindings, `the latest is version 1 (push by "on-call"`, "push", "shop", second)
+	centreStep(t, exitFindings, `names no version as its base, but the latest is version 1 (push by "on-call"`, "push", "shop", second)
 	for _, share := range []string{"1", "0%", "101%", "NaN%"} {
 		centreStep(t, exitUsage, "such as 10%", "push", "shop", second, "--base=1", "--share", share)
 	}
@@ -63,7 +66,9 @@ func TestCentreCommands(t *testing.T) {
 	centreStep(t, exitFindings, "give --share 10% to keep it a canary", "push", "shop", pulled, "--base=2")
 	centreStep(t, exitFine, "version 3 (promote 2), for 50%", "promote", "shop", "2", "--share=50%")
 	centreStep(t, exitUsage, `it has ["reviews"]`, "switch", "shop", "review", "off")
-	centreStep(t, exitFine, "version 5 (switch reviews off), for 50% of instances; the rest run 4", "switch", "shop", "reviews", "off")
+	centreStep(t, exitFine, "version 5 (switch reviews off), for 50% of instances; the rest run 4", "switch", "shop", "reviews", "OFF")
+	centreStep(t, exitFine, "version 5", "switch", "shop", "reviews", "false")
+	centreStep(t, exitUsage, `want on or off, not "of"`, "switch", "shop", "reviews", "of")
 	if got := centreStep(t, exitFindings, "+  reviews: off # costly", "diff", "shop"); strings.Contains(got.stdout, "+  defaults") {
 		t.Errorf("the switch seems to have changed more:\n%s", got.stdout)
 	}

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -11,8 +14,21 @@ import (
 
 type checkCommand struct {
 	jsonFlag
-	At    time.Time `placeholder:"TIME" help:"Judge what has expired as of this RFC 3339 time. Default: now."`
-	Files []string  `arg:"" name:"file" help:"Policy files, one for each service."`
+	At    moment   `placeholder:"TIME" help:"Judge what has expired as of this date, in UTC, or RFC 3339 time. Default: now."`
+	Files []string `arg:"" name:"file" default:"spillway.yaml" help:"Policy files, one for each service. Default: spillway.yaml."`
+}
+
+// moment is a time, or a date that stands for its start in UTC.
+type moment time.Time
+
+func (m *moment) UnmarshalText(text []byte) error {
+	for _, layout := range []string{time.DateOnly, time.RFC3339} {
+		if t, err := time.Parse(layout, string(text)); err == nil {
+			*m = moment(t)
+			return nil
+		}
+	}
+	return fmt.Errorf("want a date such as 2030-03-01, or a time such as 2030-03-01T10:00:00Z, not %q", text)
 }
 
 func (*checkCommand) Help() string {
@@ -29,6 +45,9 @@ func (c *checkCommand) Run(con *console) error {
 			continue
 		}
 		seen[filepath.Clean(path)] = true
+		if info, err := os.Stat(path); err == nil && info.IsDir() {
+			return fmt.Errorf("%s is a folder; name its policy files, as in %s", path, filepath.Join(path, "*.yaml"))
+		}
 		cfg, err := parsePolicyAt(path)
 		invalid, ok := errors.AsType[*policy.ConfigError](err)
 		if err != nil && !ok {
@@ -36,10 +55,7 @@ func (c *checkCommand) Run(con *console) error {
 		}
 		files = append(files, check.File{Config: cfg, Invalid: invalid})
 	}
-	if c.At.IsZero() {
-		c.At = time.Now()
-	}
-	report := check.Files(files, c.At)
+	report := check.Files(files, cmp.Or(time.Time(c.At), time.Now()))
 	if err := c.report(con, report, report.Print); err != nil || len(report.Findings) == 0 {
 		return err
 	}

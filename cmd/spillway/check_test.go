@@ -251,3 +251,10 @@ func BenchmarkCheck(b *testing.B) {
 		}
 	}
 }
+
+func TestCheckAtADate(t *testing.T) {
+	path := servicePolicies(t, "outbound: {rules: {func: db, fault: {drop: true, until: 2028-01-01T12:00:00Z}}}")[0]
+	centreStep(t, exitFine, "no findings", "check", "--at", "2028-01-01", path)
+	centreStep(t, exitFindings, "the fault ended", "check", "--at", "2028-01-02", path)
+	centreStep(t, exitUsage, "such as 2030-03-01,", "check", "--at", "01/02/2028", path)
+}

@@ -38,6 +38,9 @@ func (c *drillCommand) Validate() error { return checkPlotPath(c.Plot) }
 func (c *drillCommand) Run(ctx context.Context, con *console) error {
 	plan, err := drill.Read(c.File)
 	if err != nil {
+		if _, notPolicy := parsePolicyAt(c.File); notPolicy == nil {
+			return fmt.Errorf("%s is a policy, and not a drill file; `spillway help drill` shows one", c.File)
+		}
 		return err
 	}
 	drills, err := c.chosen(plan.Drills)
@@ -75,11 +78,15 @@ func (c *drillCommand) chosen(drills []drill.Drill) ([]drill.Drill, error) {
 	if len(c.Only) == 0 {
 		return drills, nil
 	}
+	var names []string
+	for _, d := range drills {
+		names = append(names, d.Name)
+	}
 	var chosen []drill.Drill
 	for _, name := range c.Only {
-		i := slices.IndexFunc(drills, func(d drill.Drill) bool { return d.Name == name })
+		i := slices.Index(names, name)
 		if i < 0 {
-			return nil, fmt.Errorf("%s has no drill named %q", c.File, name)
+			return nil, fmt.Errorf("%s has no drill named %q; it has %q", c.File, name, names)
 		}
 		chosen = append(chosen, drills[i])
 	}

@@ -239,9 +239,10 @@ func TestDrillRefusesBadInput(t *testing.T) {
 		return file.Name()
 	}
 	for want, args := range map[string][]string{
+		"is a policy, and not":        {d.policyFile},
 		"no such file":                {d.drillFile + ".absent"},
-		`no drill named "quake"`:      {d.drillFile, "--only=quake"},
-		"line 2: field timeut":        {edited("timeout", "timeut")},
+		`"quake"; it has ["slow"`:     {d.drillFile, "--only=quake"},
+		"line 2: timeut: unknown key": {edited("timeout", "timeut")},
 		`no outbound rule named "db"`: {edited("policy.yaml", "policy.yaml, rule: db")},
 		"the status page of stock":    {edited(`status: "`, `status: "`+d.url+`"} # `)},
 	} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"os"
 	"regexp"
 	"strings"
@@ -18,6 +19,8 @@ func TestInit(t *testing.T) {
 	if got := spillway(t, "init"); got.status != exitUsage || !strings.Contains(got.stderr, "exists already") {
 		t.Errorf("a second init: got %+v", got)
 	}
+	centreStep(t, exitFine, "1 file, no findings", "check")
+	centreStep(t, exitUsage, "is a folder; name its policy files, as in *.yaml", "check", ".")
 	if cfg, err := parsePolicyAt("spillway.yaml"); err != nil || cfg.Service != name {
 		t.Errorf("got service %q and %v", cfg.Service, err)
 	}
@@ -32,4 +35,23 @@ func TestInit(t *testing.T) {
 	if got := spillway(t, "check", "spillway.yaml", "full.yaml"); got.stdout != "2 files, no findings\n" {
 		t.Errorf("got %+v", got)
 	}
+}
+
+func TestInitWritesTheFormatThatTheNamePromises(t *testing.T) {
+	t.Chdir(t.TempDir())
+	var settings []string
+	for _, name := range []string{"a.yml", "a.json"} {
+		centreStep(t, exitFine, "Wrote", "init", name, "--service=shop")
+		cfg, err := parsePolicyAt(name)
+		if text, _ := os.ReadFile(name); err != nil || json.Valid(text) != (name == "a.json") {
+			t.Fatalf("%s holds %s: %v", name, text, err)
+		}
+		read, _ := json.Marshal(cfg)
+		settings = append(settings, string(read))
+	}
+	if settings[0] != settings[1] {
+		t.Errorf("the two differ:\n%s\n%s", settings[0], settings[1])
+	}
+	centreStep(t, exitUsage, "must end in .yaml", "init", "a.toml")
+	centreStep(t, exitUsage, "--service", "init", "storefront")
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// commands has a field for each command. Its type lives in a file of the same
-// name, and has a method Run(context.Context, *console) error.
+// commands has a field for each command. Its type has a method Run, which may
+// take a context.Context and a *console.
 type commands struct {
 	// Policy files.
 	Init    initCommand    `cmd:"" help:"Write a short starting policy."`
@@ -42,6 +42,10 @@ type commands struct {
 
 	// Queued writes.
 	Queue queueCommand `cmd:"" help:"List and replay the queued calls that were given up."`
+
+	// The command itself.
+	Help    helpCommand    `cmd:"" help:"Show how to use a command."`
+	Version versionCommand `cmd:"" help:"Print this program's version, as does --version."`
 }
 
 // errFindings ends a command with status 1. Returned bare it prints nothing,
@@ -69,26 +73,41 @@ func main() {
 
 // run is the whole program: it returns the exit status for args.
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	switch {
+	case len(args) == 0:
+		_ = execute(ctx, []string{"--help"}, &console{out: stderr, err: stderr}) // Help cannot fail.
+		return exitUsage
+	case args[0] == "--version":
+		// As a flag it would pass in `rollback shop --version 3`, which must not look done.
+		args = []string{"version"}
+	}
+	return exitStatus(execute(ctx, args, &console{out: stdout, err: stderr}), stderr)
+}
+
+func execute(ctx context.Context, args []string, con *console) error {
 	helped := false
 	parser := kong.Must(&commands{},
 		kong.Name("spillway"),
 		kong.Description("Check policies, measure limits and rehearse outages.\n\n"+
 			"Exit status: 0 fine, 1 findings, 2 bad usage or an unreadable input."),
-		kong.Writers(stdout, stderr),
+		kong.Writers(con.out, con.err),
 		kong.Exit(func(int) { helped = true }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.Bind(&console{out: stdout, err: stderr}),
+		kong.Bind(con),
 	)
 	command, err := parser.Parse(args)
 	if helped {
-		return exitFine
+		return nil
 	}
 	if err != nil {
-		fmt.Fprintf(stderr, "spillway: %v\nRun `spillway --help` for usage.\n", err)
-		return exitUsage
+		if parse, ok := errors.AsType[*kong.ParseError](err); ok && parse.Context != nil && parse.Context.Selected() != nil {
+			meant := parse.Context.Selected()
+			return fmt.Errorf("%w\nUsage: spillway %s\nRun `spillway help %s` for more", err, meant.Summary(), meant.Path())
+		}
+		return fmt.Errorf("%w\nRun `spillway help` for the commands", err)
 	}
-	return exitStatus(command.Run(), stderr)
+	return command.Run()
 }
 
 func exitStatus(err error, stderr io.Writer) int {

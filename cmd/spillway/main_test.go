@@ -21,11 +21,20 @@ func spillway(t *testing.T, args ...string) result {
 	return result{status, stdout.String(), stderr.String()}
 }
 
-func TestHelp(t *testing.T) {
-	got := spillway(t, "--help")
-	if got.status != exitFine || !strings.Contains(got.stdout, "Usage: spillway") || got.stderr != "" {
-		t.Errorf("got %+v", got)
+func TestHelpAndVersion(t *testing.T) {
+	for args, want := range map[string]string{
+		"--help": "Usage: spillway <command>", "help": "Usage: spillway <command>", "help queue list": "Usage: spillway queue list",
+		"--version": "built with go", "version": "built with go",
+	} {
+		if got := spillway(t, strings.Fields(args)...); got.status != exitFine || !strings.Contains(got.stdout, want) || got.stderr != "" {
+			t.Errorf("%s: got %+v", args, got)
+		}
 	}
+	centreStep(t, exitUsage, "Commands:")
+	centreStep(t, exitUsage, "nonsense", "help", "nonsense")
+	centreStep(t, exitUsage, "Usage: spillway push <service> <file>", "push", "spillway.yaml")
+	centreStep(t, exitUsage, "Run `spillway help queue list`", "queue", "list")
+	centreStep(t, exitUsage, "Run `spillway help rollback`", "rollback", "shop", "--version", "3")
 }
 
 func TestBadUsage(t *testing.T) {

@@ -1,7 +1,6 @@
 package drill
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -49,15 +48,9 @@ func Parse(data []byte, dir string) (*Plan, error) {
 	if len(data) > maxFileSize {
 		return nil, errors.New("a drill file may hold at most 1 MiB")
 	}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	decoder.KnownFields(true)
 	var p Plan
-	if err := decoder.Decode(&p); err != nil && !errors.Is(err, io.EOF) {
+	if err := decode(data, &p); err != nil {
 		return nil, err
-	}
-	var rest any
-	if err := decoder.Decode(&rest); rest != nil || err != nil && !errors.Is(err, io.EOF) {
-		return nil, errors.New("a drill file holds one YAML document")
 	}
 	p.fillDefaults(dir)
 	if err := p.check(); err != nil {
@@ -70,7 +63,7 @@ func Parse(data []byte, dir string) (*Plan, error) {
 func (r *Rate) UnmarshalYAML(node *yaml.Node) error {
 	rate, err := policy.ParseRate(node.Value)
 	if err != nil || rate.Count == 0 {
-		return badValue(node, err)
+		return cmp.Or(err, errZero)
 	}
 	*r = Rate(rate.PerSecond())
 	return nil
@@ -80,15 +73,13 @@ func (r *Rate) UnmarshalYAML(node *yaml.Node) error {
 func (r *Ratio) UnmarshalYAML(node *yaml.Node) error {
 	ratio, err := policy.ParseRatio(node.Value)
 	if err != nil || ratio == 0 {
-		return badValue(node, err)
+		return cmp.Or(err, errZero)
 	}
 	*r = Ratio(ratio)
 	return nil
 }
 
-func badValue(node *yaml.Node, err error) error {
-	return fmt.Errorf("line %d: %w", node.Line, cmp.Or(err, errors.New("must be above zero")))
-}
+var errZero = errors.New("must be above zero")
 
 func (p *Plan) fillDefaults(dir string) {
 	inDir := func(path string) string {
@@ -122,6 +113,13 @@ func (ps *problems) require(ok bool, place, format string, args ...any) {
 	if !ok {
 		*ps = append(*ps, place+": "+fmt.Sprintf(format, args...))
 	}
+}
+
+func (ps *problems) err() error {
+	if len(*ps) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(*ps, "\n  "))
 }
 
 func (ps *problems) times(place string, durations ...time.Duration) {
@@ -162,10 +160,7 @@ func (p *Plan) check() error {
 		p.checkFault(&ps, place, d)
 		p.checkExpect(&ps, place+".expect", d)
 	}
-	if len(ps) > 0 {
-		return errors.New(strings.Join(ps, "\n  "))
-	}
-	return nil
+	return ps.err()
 }
 
 func (p *Plan) checkLoadName(ps *problems, place, name string) {
