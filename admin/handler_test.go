@@ -172,7 +172,7 @@ func TestARefusedPolicyIsShownUntilAGoodOneComes(t *testing.T) {
 
 func TestTiersThatAreCredentialsAreHidden(t *testing.T) {
 	r := newRig(t, `inbound: {limits: [
-		{rate: 1/s, tier: "header:X-Api-Key", tiers: {sk_live_1: {rate: 77/s}}},
+		{rate: 1/s, tier: "header:Subscription-Key", tiers: {sk_live_1: {rate: 77/s}}},
 		{rate: 1/s, tier: "header:X-Plan", tiers: {gold: {rate: 9/s}}}]}`)
 	if text := r.report("").PolicyText; strings.Contains(text, "sk_live_1") || !strings.Contains(text, "77/s") || !strings.Contains(text, "gold") {
 		t.Errorf("got\n%s", text)

@@ -30,7 +30,7 @@ func policyText(cfg policy.Config) string {
 // withoutSecrets numbers the tiers of a limit that picks them by a credential,
 // since their names are then API keys or tokens.
 func withoutSecrets(l policy.Limit) policy.Limit {
-	if _, name, _ := strings.Cut(string(l.Tier), ":"); headers.Credential(name) {
+	if _, name, _ := strings.Cut(string(l.Tier), ":"); headers.DoubtfulParameter(name) {
 		numbered := map[string]policy.Tier{}
 		for i, secret := range slices.Sorted(maps.Keys(l.Tiers)) {
 			numbered[fmt.Sprintf("(hidden %d)", i+1)] = l.Tiers[secret]

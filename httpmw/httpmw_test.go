@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -167,20 +166,43 @@ func TestAWaveOfErrorsIsNotOverload(t *testing.T) {
 					w.WriteHeader(status)
 				}
 			}))
-			var refused atomic.Int64
-			var calls sync.WaitGroup
-			for range 3000 {
-				time.Sleep(5 * time.Millisecond)
-				calls.Go(func() {
-					w := httptest.NewRecorder()
-					if handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil)); w.Code == http.StatusServiceUnavailable {
-						refused.Add(1)
-					}
-				})
-			}
-			if calls.Wait(); refused.Load() > 0 {
-				t.Errorf("%d calls were refused while the answer was %d", refused.Load(), status)
+			if got := offer(t, handler, 3000); got[http.StatusOK]+got[status] != 3000 {
+				t.Errorf("the answers were %v", got)
 			}
 		})
 	}
+}
+
+func TestQueueingForALimitLeavesTheHandlerItsTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg, _ := policy.Parse([]byte("inbound: {defaults: {timeout: 500ms, limits: [{rate: 100/s, burst: 10, max_wait: 1s}]}}"))
+		engine, err := policy.New(cfg)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer engine.Close()
+		handler := httpmw.Middleware(engine)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(50 * time.Millisecond) }))
+		if got := offer(t, handler, 2000); got[http.StatusOK] < 1000 || got[http.StatusOK]+got[http.StatusTooManyRequests] != 2000 {
+			t.Errorf("in 10 s the answers were %v", got)
+		}
+	})
+}
+
+// offer makes 200 calls a second, and counts their statuses.
+func offer(t *testing.T, handler http.Handler, n int) map[int]int {
+	statuses := map[int]int{}
+	var mu sync.Mutex
+	var calls sync.WaitGroup
+	for range n {
+		time.Sleep(5 * time.Millisecond)
+		calls.Go(func() {
+			w := httptest.NewRecorder()
+			handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", nil))
+			mu.Lock()
+			defer mu.Unlock()
+			statuses[w.Code]++
+		})
+	}
+	calls.Wait()
+	return statuses
 }

@@ -69,7 +69,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 	both := &struct { // one allocation
 		request  http.Request
 		response response
-	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission}}
+	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission, http1: r.ProtoMajor == 1}}
 	inner, response := &both.request, &both.response
 	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
 		response.upload = &incomingBody{ReadCloser: r.Body, ctx: admission.Context(), writer: w}
@@ -82,7 +82,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 		// Outer middleware reads the pattern from its own request, and the server
 		// removes the files of an upload through it.
 		r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
-		if admission.Done(status); unfinished {
+		if admission.Done(status); unfinished || response.status != 0 && response.stranded() {
 			response.breakOff()
 		}
 	}()

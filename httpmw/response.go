@@ -26,6 +26,8 @@ type response struct {
 	replaced bool
 	// early is set if the answer began ahead of a deadline.
 	early bool
+	// closing is set if the connection is HTTP/1, and ends with this answer.
+	http1, closing bool
 }
 
 // hijackable is a response whose connection can be taken over. Handlers choose
@@ -65,8 +67,10 @@ func (r *response) WriteHeader(status int) {
 }
 
 func (r *response) begin(status int) {
-	if r.status = status; r.upload.wasCut() {
-		// The server would otherwise wait for the rest of it before it answered.
+	r.status = status
+	// The server would otherwise wait for the rest of the request before it
+	// answered. http.MaxBytesReader cannot tell it so through a wrapper.
+	if r.closing = r.http1 && (r.upload.wasCut() || status == http.StatusRequestEntityTooLarge); r.closing {
 		r.writer.Header().Set("Connection", "close")
 	}
 	r.admission.Answering()
@@ -90,7 +94,17 @@ func (r *response) unfinished() bool {
 func (r *response) breakOff() {
 	controller := http.NewResponseController(r.writer)
 	_ = controller.Flush() // The client may be gone.
-	_ = controller.SetWriteDeadline(longAgo)
+	if conn, _, err := controller.Hijack(); err == nil {
+		_ = conn.Close()
+	} else {
+		_ = controller.SetWriteDeadline(longAgo)
+	}
+}
+
+// stranded reports whether the rest of a body that was cut could be taken for
+// the connection's next request.
+func (r *response) stranded() bool {
+	return r.http1 && !r.closing && r.status != http.StatusSwitchingProtocols && r.upload.wasCut()
 }
 
 var longAgo = time.Unix(1, 0)

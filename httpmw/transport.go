@@ -138,7 +138,7 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 
 	resp, err := t.base.RoundTrip(req)
 	if err != nil {
-		if stalled(req) || unsendable(req) {
+		if stalled(req) || unsendable(req, err) {
 			// It is the caller's own doing, which a caller's client can bring about.
 			return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -42,8 +43,11 @@ func stalled(req *http.Request) bool {
 	return ok && body.owing.Load()
 }
 
-// unsendable reports whether net/http refuses to send req.
-func unsendable(req *http.Request) bool {
+// unsendable reports whether err is net/http's refusal to send req.
+func unsendable(req *http.Request, err error) bool {
+	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) {
+		return false // The base transport may know other schemes.
+	}
 	notToken := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
 	control := func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
 	for name, values := range req.Header {

@@ -138,3 +138,14 @@ func TestErrorAnswersSayWhoseFaultItWas(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherSchemesFailuresCount(t *testing.T) {
+	e, closed := outbound(t, touchy), closedPort(t)
+	c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
+		return http.DefaultTransport.RoundTrip(request(r.Context(), r.Method, "http://"+closed, nil))
+	}))}
+	for range 3 {
+		fetch(c, request(t.Context(), http.MethodGet, "http+unix://socket/", nil))
+	}
+	equal(t, "state", state(t, e), policy.StateOpen)
+}

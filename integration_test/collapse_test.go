@@ -102,3 +102,37 @@ func TestReadsStopWaitingForAnswersThatCannotBeShared(t *testing.T) {
 	}
 	calls.Wait()
 }
+
+func TestAFollowerDoesNotGetWhatWasMeantForItsLeader(t *testing.T) {
+	for name, test := range map[string]struct {
+		rule             string
+		deadline         time.Duration
+		status           int
+		leader, follower string
+	}{
+		"its deadline": {deadline: 5 * time.Second, status: 504},
+		"its name":     {deadline: time.Minute, status: 403, leader: "bob", follower: "alice"},
+		"its priority": {rule: ", propagate: true", deadline: time.Minute, status: 503, leader: "low", follower: "normal"},
+	} {
+		e := outbound(t, "collapse: true, retry: off"+test.rule)
+		l := connect(t, http1, e, nil, func(s served) answer {
+			if s.n > 1 {
+				return answer{status: 200}
+			}
+			time.Sleep(200 * time.Millisecond)
+			return answer{status: test.status}
+		})
+		front := connect(t, http1, nil, e, func(s served) answer { return l.call(s) })
+		call := func(ctx context.Context, who string) answer {
+			if test.rule != "" {
+				return front.call(ctx, "X-Priority", who)
+			}
+			return l.call(ctx, "X-Caller", who)
+		}
+		var leader sync.WaitGroup
+		leader.Go(func() { call(within(t, test.deadline), test.leader) })
+		eventually(t, "the leader is in flight", func() bool { return l.count() == 1 })
+		equal(t, name, call(t.Context(), test.follower).status, 200)
+		leader.Wait()
+	}
+}

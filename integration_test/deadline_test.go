@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -230,4 +232,38 @@ func TestABodyCutByAnInboundTimeoutDoesNotLookWhole(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestARulesTimeoutHoldsUnderADeadlineThatLifts(t *testing.T) {
+	proxying := outbound(t, "timeout: 700ms")
+	toLeaf, leafURL := httpServer(t, http1, proxying, nil, http.HandlerFunc(headThenHang))
+	target, _ := url.Parse(leafURL)
+	proxy := &httputil.ReverseProxy{Transport: toLeaf.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }}
+	c, front := httpServer(t, http1, outbound(t, "attempt_timeout: 400ms"), proxying, proxy)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer time.AfterFunc(10*time.Second, cancel).Stop()
+	equal(t, "error", fetch(c, request(ctx, http.MethodGet, front, nil)).err, io.ErrUnexpectedEOF)
+}
+
+func TestTheRestOfACutUploadIsNotServedAsARequest(t *testing.T) {
+	var hits atomic.Int64
+	_, url := httpServer(t, http1, nil, inbound(t, "timeout: 100ms"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		hits.Add(1)
+		controller := http.NewResponseController(w)
+		w.Header().Set("Content-Type", "text/event-stream")
+		equal(t, "full duplex", errors.Join(controller.EnableFullDuplex(), controller.Flush()), nil)
+		_, _ = io.Copy(io.Discard, r.Body)
+	}))
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(url, "http://"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	const rest = "GET /rest HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n"
+	_, _ = fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n", len(rest))
+	time.Sleep(400 * time.Millisecond)
+	_, _ = io.WriteString(conn, rest)
+	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+	_, _ = io.Copy(io.Discard, conn)
+	equal(t, "requests", hits.Load(), 1)
 }

@@ -2,10 +2,12 @@ package integration_test
 
 import (
 	"bufio"
+	"context"
 	"io"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -159,5 +161,36 @@ func TestTrailersThatWereNotAnnouncedArrive(t *testing.T) {
 		defer resp.Body.Close()
 		_, _ = io.Copy(io.Discard, resp.Body)
 		equal(t, "trailer", resp.Trailer.Get("Grpc-Status"), "0")
+	})
+}
+
+func TestAnOversizeUploadThatStallsIsAnswered(t *testing.T) {
+	c, url := httpServer(t, http1, nil, engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 2)); err != nil {
+			w.WriteHeader(http.StatusRequestEntityTooLarge)
+		}
+	}))
+	stalled, writer := io.Pipe()
+	defer writer.Close()
+	defer time.AfterFunc(10*time.Second, func() { t.Error("it had no answer"); writer.Close() }).Stop()
+	body := io.MultiReader(strings.NewReader("too long"), stalled)
+	equal(t, "status", fetch(c, request(t.Context(), http.MethodPost, url, body)).status, 413)
+}
+
+func TestEventsBelowAHandlerCarryItsTraceparent(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		var traced []policy.EventKind
+		e := outbound(t, "breaker: {consecutive_failures: 1}", policy.WithObserver(policy.ObserverFunc(func(_ context.Context, event policy.Event) {
+			if event.Traceparent == "parent" {
+				traced = append(traced, event.Kind)
+			}
+		})))
+		connect(t, k, nil, e, func(s served) answer {
+			for range 2 {
+				_, _ = policy.Do(s, e, "db", func(context.Context) (int, error) { return 0, io.ErrClosedPipe })
+			}
+			return answer{status: 200}
+		}).call(t.Context(), "Traceparent", "parent")
+		equal(t, "a trip, then a reject", slices.Equal(traced, []policy.EventKind{policy.EventBreaker, policy.EventReject}), true)
 	})
 }

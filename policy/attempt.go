@@ -52,8 +52,7 @@ func (o *outbound) admit(a *attempt, now time.Duration, mayQueue bool) *Rejectio
 		}
 	}
 	a.unsettled = true
-	// Queueing must leave the call time enough to succeed.
-	due := o.due - 2*o.latency.Usual()
+	due := o.due
 	if !mayQueue {
 		due = now
 	}
@@ -103,7 +102,9 @@ func (o *outbound) begin(parent context.Context, a *attempt, told *Attempt) {
 		}
 	}
 	if a.ctx = parent; end != never {
-		told.Timeout = end - a.start
+		if told.Timeout = end - a.start; o.whole > o.due {
+			parent = deadline.Hidden{Context: parent}
+		}
 		a.ctx, a.stop = context.WithDeadline(parent, o.engine.wall(a.start).Add(told.Timeout))
 	}
 
@@ -153,7 +154,9 @@ func (x *exchange[Q, A]) send(a *attempt, told *Attempt, reply *Reply[A]) {
 
 	verdict := x.judge(a, &reply.Result, &reply.Err, a.ended)
 	if verdict != breaker.Ignored && !x.call.Stream {
-		x.latency.Add(a.ended-a.start, verdict == breaker.Success)
+		if x.latency.Add(a.ended - a.start); verdict == breaker.Success {
+			x.latency.Learn(a.ended - a.start)
+		}
 	}
 	// A body or a stream can still fail, so it counts when it ends. Only a probe
 	// cannot wait that long.

@@ -21,7 +21,7 @@ func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Rep
 		return false
 	}
 	for {
-		flight, lead := x.engine.answers.Join(r.key)
+		flight, lead := x.engine.answers.Join(x.flightKey(r))
 		if lead {
 			r.flight = flight
 			return false
@@ -62,11 +62,26 @@ func (o *outbound) await(flight *stale.Flight) (stale.Landing, error) {
 	return landing, ctx.Err()
 }
 
+// flightKey parts the priorities where the peer sees them, and may refuse one.
+func (o *outbound) flightKey(r *read) stale.Key {
+	key := r.key
+	if o.rule.Propagate == On {
+		key[0] ^= byte(o.priority)
+	}
+	return key
+}
+
+// impatient reports whether the call's caller may be why it failed.
+func (o *outbound) impatient(result *classify.Result) bool {
+	return result.Class == classify.Cancelled ||
+		result.Class > classify.ClientError && !o.own &&
+			(result.Class == classify.Timeout || o.due != never && outOfTime(result, o.engine.now()-o.began, o.due-o.began))
+}
+
 // landing is what the followers get of a call that had no good answer. They
 // share the dependency's errors, but not the leader's own impatience.
 func (x *exchange[Q, A]) landing(r *read, reply *Reply[A]) stale.Landing {
-	class := reply.Result.Class
-	if class == classify.Cancelled || class == classify.Timeout && !x.own {
+	if x.impatient(&reply.Result) {
 		return stale.Landing{Again: true}
 	}
 	seen, found := r.witness.Testify()

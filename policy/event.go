@@ -68,7 +68,7 @@ type Event struct {
 	Reason   Reason
 	// Shadow marks a rejection that was only reported.
 	Shadow bool
-	// Traceparent is the W3C header of an inbound call, as it came, if any.
+	// Traceparent is the W3C header of the call being served, as it came, if any.
 	Traceparent string
 	// Attempt counts from 1, for the first retry or hedge.
 	Attempt  int

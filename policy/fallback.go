@@ -76,6 +76,7 @@ func (x *exchange[Q, A]) identify(understudy Understudy[Q, A]) *read {
 
 func (x *exchange[Q, A]) fingerprint(understudy Understudy[Q, A], request Q) (stale.Key, bool) {
 	f := fingerprints.Get().(*Fingerprint)
+	f.ownCaller = x.rule.Propagate == On || x.claims
 	f.Add(string(x.call.Protocol))
 	f.Add(x.call.Method)
 	ok := understudy.Identify(x.ctx, request, f)
@@ -101,7 +102,7 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 		x.engine.answers.Invalidate(r.key)
 	}
 	r.failed = reply.Result.Class != classify.Success
-	if keeping = reply.Err == nil && (!r.failed || x.rule.Collapse == On); !keeping {
+	if keeping = reply.Err == nil && (!r.failed || x.rule.Collapse == On && !x.impatient(&reply.Result)); !keeping {
 		return
 	}
 	if sent, ok := understudy.AsSent(x.payload, reply.Answer); ok {

@@ -14,7 +14,11 @@ import (
 
 // Fingerprint gathers all that an answer may depend on. Each field has its
 // length before it, so that no two requests' fields run together alike.
-type Fingerprint struct{ data []byte }
+type Fingerprint struct {
+	data []byte
+	// ownCaller is set if HeaderCaller is ours to write. The program's is an identity.
+	ownCaller bool
+}
 
 // Add adds one field.
 func (f *Fingerprint) Add(field string) {
@@ -31,7 +35,7 @@ func (f *Fingerprint) AddBytes(field []byte) {
 func (f *Fingerprint) AddHeaders(header map[string][]string) {
 	names := make([]string, 0, 16)
 	for name := range header {
-		if !headers.Volatile(name) {
+		if !headers.Volatile(name) || !f.ownCaller && strings.EqualFold(name, HeaderCaller) {
 			names = append(names, name)
 		}
 	}

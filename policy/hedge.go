@@ -118,7 +118,7 @@ func (x *exchange[Q, A]) dismiss(shared *exchange[Q, A], first, second, winner *
 		second.cancel()
 	} else {
 		// Leaving slow calls out would teach the percentile to hedge ever sooner.
-		x.latency.Add(winner.ended-first.start, false)
+		x.latency.Add(winner.ended - first.start)
 		first.cancel()
 	}
 	if x.call.Protocol == GRPC {

@@ -16,7 +16,9 @@ type Admission struct {
 	plan    *plan
 	message Message
 	began   time.Duration
-	stream  bool
+	// queuedMS is how long it waited for a limit.
+	queuedMS int32
+	stream   bool
 	// cancel is set if the deadline is earlier than the transport knows.
 	cancel context.CancelFunc
 	// watchdog is set for a call whose caller bounds only the wait for an answer.
@@ -89,7 +91,7 @@ func (r *request) admit() (*Admission, *Rejection) {
 		return nil, rejection
 	}
 
-	a := &Admission{plan: r.plan, message: r.call.Message, began: r.began, stream: r.call.Stream}
+	a := &Admission{plan: r.plan, message: r.call.Message, began: r.began, queuedMS: int32((now - r.began).Milliseconds()), stream: r.call.Stream}
 	a.scope.Context, a.scope.admission = r.ctx, a
 	// A handler may change HTTP headers, so those cannot be left for later.
 	if r.call.Protocol == HTTP || !r.engine.shedder.Calm() {
@@ -114,6 +116,11 @@ func (r *request) admit() (*Admission, *Rejection) {
 	if begin := r.call.Begin; begin > 0 && begin < left {
 		a.watchdog = deadline.Watch(a.scope.Context, begin, r.engine.wall(now).Add(begin))
 		a.scope.Context = a.watchdog
+	}
+	if len(r.engine.observers) > 0 {
+		if traceparent := r.traceparent(); traceparent != "" {
+			a.scope.Context = context.WithValue(a.scope.Context, traceparentKey{}, traceparent)
+		}
 	}
 	r.counts.inFlight.Add(1)
 	return a, nil
@@ -167,7 +174,9 @@ func (a *Admission) Done(status classify.Status) {
 	p.engine.shedder.Done(&a.ticket, now, a.outcome(result.Class, now))
 	p.leaveBulkhead()
 	if !a.stream {
-		p.latency.Add(now-a.began, result.Class == classify.Success)
+		if p.latency.Add(now - a.began); result.Class == classify.Success {
+			p.latency.Learn(now - a.began - time.Duration(a.queuedMS)*time.Millisecond)
+		}
 	}
 	p.end(&result, now)
 	if a.watchdog != nil {
@@ -190,5 +199,8 @@ func (a *Admission) outcome(class classify.Class, now time.Duration) shed.Outcom
 	if at, ok := a.scope.Deadline(); ok && at.Sub(a.plan.engine.wall(now)) < (now-a.began)/3 {
 		return shed.Expired
 	}
-	return shed.Failed
+	if class == classify.Failure {
+		return shed.Failed
+	}
+	return shed.Declined
 }

@@ -77,9 +77,13 @@ func (p *progress) fairChance(a *attempt, result *classify.Result, now time.Dura
 	if a.limited || p.due == never || p.own && a.start-p.began <= allowed/4 {
 		return true
 	}
-	outOfTime := result.Class == classify.Timeout || result.Status == http.StatusGatewayTimeout ||
-		now-a.start >= allowed/2
-	return !outOfTime || deadline.Fair(allowed, p.latency.Usual())
+	return !outOfTime(result, now-a.start, allowed) || deadline.Fair(allowed, p.latency.Usual())
+}
+
+// outOfTime reports whether a call may have failed for want of time.
+func outOfTime(result *classify.Result, took, allowed time.Duration) bool {
+	return result.Class == classify.Timeout || result.Status == http.StatusGatewayTimeout ||
+		result.Status == classify.DeadlineExceeded || took >= allowed/2
 }
 
 func (r *Results) apply(result *classify.Result) {

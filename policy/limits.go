@@ -17,7 +17,7 @@ import (
 // rateLimit is a Limit in the form that calls read.
 type rateLimit struct {
 	// name and number keep the limit's state across reloads, so they leave the
-	// rate out.
+	// count out.
 	number                     int
 	name                       string
 	perMethod, cluster, shadow bool
@@ -92,7 +92,7 @@ func (e *Engine) compileLimits(next *compiled, limits []Limit, owner string, sca
 			c.name += " all calls"
 		}
 		if c.cluster {
-			c.name += ", cluster"
+			c.name += ", cluster by " + l.Rate.Per.String()
 		}
 		if len(l.Tiers) > 0 {
 			c.tierKey, c.tiers = compileKey(l.Tier), map[string]*allowance{}
@@ -113,7 +113,7 @@ func (e *Engine) compileLimits(next *compiled, limits []Limit, owner string, sca
 
 // number tells apart the limits that have the same name. Each takes the number,
 // and so the state, of one in the policy before: of the same period if it can.
-// Cluster limits go by their order, on which all instances agree.
+// Cluster limits go by period and order, on which all instances agree.
 func number(limits, before []rateLimit) {
 	claim := func(l *rateLimit, n int) {
 		if l.number == 0 && !slices.ContainsFunc(limits, func(o rateLimit) bool { return o.name == l.name && o.number == n }) {

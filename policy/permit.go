@@ -32,12 +32,13 @@ type receipt struct {
 func (r *request) permit(now *time.Duration, due time.Duration, receipts []receipt) ([]receipt, *Rejection) {
 	var wait time.Duration
 	if len(r.limits) > 0 {
-		cost := r.cost()
+		// Queueing must leave the call time enough to succeed.
+		cost, patience := r.cost(), due-*now-deadline.Least-2*r.latency.Usual()
 		for i := range r.limits {
 			receipts = append(receipts, receipt{})
 			earlier, taken := receipts[:len(receipts)-1], &receipts[len(receipts)-1]
 			taken.limit, taken.allowance, taken.cost = &r.limits[i], r.limits[i].allowance, cost
-			switch verdict := r.take(taken, *now, due-*now-deadline.Least); {
+			switch verdict := r.take(taken, *now, patience); {
 			case verdict.OK:
 				taken.limit.state.spent.Add(uint64(taken.cost))
 				if !taken.limit.shadow {

@@ -41,6 +41,7 @@ type QueuedCall struct {
 // Replayer sends a queued call again, through the policy but without its
 // fallbacks. It returns nil once the call is delivered, an error that wraps
 // ErrUndeliverable if it never will be, and any other error to be called
-// again later; a *Rejection in it says how much later. Make one with
-// httpmw.Replayer, grpcint.Replayer or FuncReplayer.
+// again later; a *Rejection in it says how much later, and ErrSetAside that
+// other calls need not wait. Make one with httpmw.Replayer,
+// grpcint.Replayer or FuncReplayer.
 type Replayer func(ctx context.Context, call QueuedCall) error

@@ -45,7 +45,9 @@ func sum(counters []atomic.Uint64) (total uint64) {
 }
 
 func (e *Engine) emit(ctx context.Context, event Event) {
-	event.Engine = e
+	if event.Engine = e; event.Kind != EventCall && event.Traceparent == "" {
+		event.Traceparent, _ = ctx.Value(traceparentKey{}).(string)
+	}
 	for _, observer := range e.observers {
 		e.tell(ctx, observer, event)
 	}
@@ -67,10 +69,15 @@ func (r *request) emit(event Event) {
 	}
 	event.Route = r.info
 	if event.Kind != EventCall && r.info.Direction == Inbound {
-		event.Traceparent = r.call.header(r.ctx, "Traceparent")
+		event.Traceparent = r.traceparent()
 	}
 	r.engine.emit(r.ctx, event)
 }
+
+// traceparentKey holds an inbound call's header, for the calls made to serve it.
+type traceparentKey struct{}
+
+func (r *request) traceparent() string { return r.call.header(r.ctx, "Traceparent") }
 
 func (r *request) rejection(reason Reason, wait time.Duration) *Rejection {
 	return &Rejection{Reason: reason, Rule: r.rule.Name, RetryAfter: wait}

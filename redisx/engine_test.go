@@ -146,6 +146,19 @@ func TestPolicyDecidesWhileRedisIsDownFromTheStart(t *testing.T) {
 	}
 }
 
+func TestAddingAClusterLimitKeepsAnothersSpentQuota(t *testing.T) {
+	t.Parallel()
+	const text = "{service: shop, outbound: {defaults: {limits: [%s{rate: 10/h, scope: cluster}]}}}"
+	engine := newEngine(t, fmt.Sprintf(text, ""), policy.WithStore(redisx.NewStore(testserver.StartRedis(t).Client(), patient)))
+	before := succeeded(t, engine, 20)
+	if err := engine.Apply(must(policy.Parse(fmt.Appendf(nil, text, "{rate: 50/s, scope: cluster}, ")))); err != nil {
+		t.Fatal(err)
+	}
+	if after := succeeded(t, engine, 20); before != 10 || after != 0 {
+		t.Errorf("%d calls went through, and %d more after the reload", before, after)
+	}
+}
+
 func TestEngineFallsBackToItsShareAndReturns(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)

@@ -34,12 +34,11 @@ type Tracker struct {
 	updated time.Duration
 }
 
-// Add counts one call. Only healthy ones shape Usual.
-func (t *Tracker) Add(took time.Duration, healthy bool) {
-	t.fresh[bucket(took)].Add(1)
-	if !healthy {
-		return
-	}
+// Add counts one call.
+func (t *Tracker) Add(took time.Duration) { t.fresh[bucket(took)].Add(1) }
+
+// Learn shapes Usual by a healthy call.
+func (t *Tracker) Learn(took time.Duration) {
 	// Racing updates lose a sample, which an average can spare. Changes too
 	// small to matter are not written, to keep the cache line shared.
 	usual := time.Duration(t.usual.Load())

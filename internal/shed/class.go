@@ -30,6 +30,8 @@ type Class struct {
 	weight        atomic.Int32
 	usual, recent atomic.Int64
 	born, learned atomic.Int64
+	// troubledUntil is a little after the last call that failed late.
+	troubledUntil atomic.Int64
 }
 
 // lateAfter is the latency beyond which a call may have stood in a queue.

@@ -26,6 +26,8 @@ type alarm struct {
 	unread time.Duration
 	// unproven says that the signs could have another cause.
 	unproven bool
+	// failing is the share of calls that were failing late, if that is the sign.
+	failing float64
 }
 
 // A detector tells a queue from everything else that makes calls slow or many.
@@ -40,9 +42,11 @@ type detector struct {
 	starvedFor int
 
 	mutedUntil, mutedFor time.Duration
+	arrivals             arrivals
 }
 
 func (d *detector) observe(now time.Duration, r *reading) (alarm, bool) {
+	d.arrivals.update(now, r.started)
 	if d.readings == nil && r.latencies.total() == 0 && r.yields == 0 && r.inFlight < fewCalls/2 {
 		return alarm{}, false
 	}
@@ -51,7 +55,9 @@ func (d *detector) observe(now time.Duration, r *reading) (alarm, bool) {
 	need := d.standard()
 	a, ok := d.starving(need)
 	for width := 1; !ok && need.windows*width <= d.last-d.first; width += (width + 1) / 2 {
-		a, ok = d.climbing(need, width)
+		if a, ok = d.climbing(need, width); !ok && now >= d.mutedUntil {
+			a, ok = d.swelling(width)
+		}
 	}
 	for span := int(time.Second / tick); !ok && now >= d.mutedUntil && span <= d.last-d.first; span *= 2 {
 		a, ok = d.expiring(span)
@@ -131,13 +137,36 @@ func (d *detector) pace(from, to int) float64 {
 	return float64((b.started-b.inFlight)-(a.started-a.inFlight)) / float64(from-to)
 }
 
+// arrivals is the usual rate at which calls come.
+type arrivals struct {
+	// calls and seconds fade together.
+	calls, seconds float64
+	started        int64
+	at             time.Duration
+}
+
+func (a *arrivals) update(now time.Duration, started int64) {
+	if a.started > 0 {
+		keep := math.Exp(-float64(now-a.at) / float64(memory))
+		a.calls, a.seconds = a.calls*keep+float64(started-a.started), (a.seconds-memory.Seconds())*keep+memory.Seconds()
+	}
+	a.started, a.at = started, now
+}
+
+// surging reports whether the latest ticks brought far more calls than usual,
+// or nothing is usual yet.
+func (d *detector) surging(span int) bool {
+	perSecond := float64(d.ago(0).started-d.ago(span).started) / (time.Duration(span) * tick).Seconds()
+	return d.arrivals.seconds < 2 || perSecond > 1.3*d.arrivals.calls/d.arrivals.seconds
+}
+
 // A window is what happened between two readings.
 type window struct {
-	length       time.Duration
-	latencies    histogram
-	late, failed int
-	prompt       int
-	usual        time.Duration
+	length              time.Duration
+	latencies           histogram
+	late, failed, erred int
+	prompt              int
+	usual               time.Duration
 	// growth is the calls that came and were not served.
 	growth int
 }
@@ -148,6 +177,7 @@ func (d *detector) window(from, to int) window {
 		length:    time.Duration(from-to) * tick,
 		latencies: b.latencies.since(&a.latencies),
 		failed:    int(b.failed - a.failed),
+		erred:     int(b.erred - a.erred),
 		prompt:    int(b.prompt - a.prompt),
 	}
 	w.late = w.latencies.total()
@@ -168,105 +198,4 @@ func (w *window) alarm(backlog time.Duration) alarm {
 		delay:    latencyOf(w.latencies.median()),
 		backlog:  backlog,
 	}
-}
-
-// climbing looks for a growing backlog in which each call waits longer than the
-// one before, over a few windows of the given width.
-//
-// Without a queue, whatever the mix of latencies, calls of a latency seen in
-// one window go on ending at that rate in the next. A slower dependency breaks
-// this once. A queue breaks it in window after window.
-func (d *detector) climbing(need standard, width int) (alarm, bool) {
-	span := need.windows * width
-	if first, last := d.ago(span), d.ago(0); last.inFlight-first.inFlight+last.failed-first.failed < fewCalls {
-		return alarm{}, false
-	}
-	whole, busy := d.window(span, 0), d.window(span-width, 0)
-	if latest := d.window(width, 0); min(busy.timeFor(whole.growth), latest.timeFor(whole.growth)) < need.backlog {
-		return alarm{}, false
-	}
-	before := d.window(span, span-width)
-	for i := need.windows - 1; i > 0; i-- {
-		after := d.window(i*width, (i-1)*width)
-		if after.growth < whole.growth/12 || !movedUp(&before, &after) {
-			return alarm{}, false
-		}
-		before = after
-	}
-	// As a dependency slows, the last of its quick calls end later and later too,
-	// but ever fewer of them. A queue keeps up its pace.
-	if earlier := min(span+max(span, 15), d.last-d.first); earlier > span && d.pace(span, 0) < 0.7*d.pace(earlier, span) {
-		return alarm{}, false
-	}
-	// A few large batches can fall together by chance.
-	for i := range span {
-		if batch := d.ago(i).inFlight - d.ago(i+1).inFlight; need.batches*int(batch) > whole.growth {
-			return alarm{}, false
-		}
-	}
-	a := busy.alarm(busy.timeFor(whole.growth - whole.failed))
-	a.delay = latencyOf(before.latencies.median())
-	// A class that is new knows only its quickest calls, and a limit that starts
-	// too high costs less than one that starts too low.
-	a.usual = max(a.usual, a.delay/4)
-	// A gentle climb may be a dependency that is getting slower by degrees.
-	a.unproven = 2*whole.growth < whole.late
-	return a, true
-}
-
-// movedUp reports whether the quicker half of one window's latencies has all
-// but vanished from the next.
-func movedUp(before, after *window) bool {
-	median := before.latencies.median()
-	was, is := before.latencies.count(0, median), after.latencies.count(0, median)
-	return was >= 3 && after.late >= 4 && 4*is <= was && after.latencies.median() > median
-}
-
-// expiring looks for a queue that has stopped growing only because its callers
-// give up: many calls fail late, and hardly any ends much sooner.
-func (d *detector) expiring(span int) (alarm, bool) {
-	if d.ago(0).failed-d.ago(span).failed < fewCalls/2 {
-		return alarm{}, false
-	}
-	for _, w := range []window{d.window(span, span/2), d.window(span/2, 0)} {
-		sooner := w.prompt + w.latencies.count(0, w.latencies.median()-octave/2)
-		if w.failed < fewCalls/4 || 4*w.failed < w.late || 10*sooner > w.late {
-			return alarm{}, false
-		}
-	}
-	w := d.window(span, 0)
-	a := w.alarm(0)
-	a.unproven = true
-	// By Little's law, the calls that were waiting at any one time.
-	waiting := float64(w.late) * a.delay.Seconds() / w.length.Seconds()
-	return a, waiting >= fewCalls/5
-}
-
-// starving looks for a growing backlog in the scheduler. That one does not
-// climb smoothly: the network is read in rounds, each longer than the last.
-// Callers that wait for one answer before they send again cause no growth.
-func (d *detector) starving(need standard) (alarm, bool) {
-	span := min(d.starvedFor, d.last-d.first)
-	if span < 10 {
-		return alarm{}, false
-	}
-	peak := func(from, to int) (calls int) {
-		for i := to; i < from; i++ {
-			calls = max(calls, int(d.ago(i).inFlight), d.ago(i).runnable)
-		}
-		return calls
-	}
-	early, lately := peak(span, span/2), peak(2, 0)
-	from, to := d.ago(span/2), d.ago(0)
-	yields := to.yields - from.yields
-	if lately < early+max(early/4, fewCalls) || yields == 0 || to.waited-from.waited < time.Duration(yields)*5*noise {
-		return alarm{}, false
-	}
-	w := d.window(span/2, 0)
-	a := w.alarm(w.timeFor(lately))
-	a.unread = burst
-	// Calls that time out have used the CPU all the same.
-	a.capacity = math.Max(a.capacity, float64(yields)/w.length.Seconds())
-	backlog := time.Duration(float64(tick) * float64(lately-early) / max(d.pace(span/2, 0), 1/float64(span/2)))
-	return a, w.late >= 4 && (backlog >= need.backlog || 4*w.failed > w.late && backlog >= need.backlog/4)
 }

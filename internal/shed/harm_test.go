@@ -182,3 +182,53 @@ func TestLongPollsAreNotOverload(t *testing.T) {
 		wantRefusedAtMost(t, 0, polls, quick)
 	})
 }
+
+func TestAFewCallsThatHangAreNotOverload(t *testing.T) {
+	for _, share := range []float64{0.01, 0.05, 0.4} {
+		seeded(t, fmt.Sprint(share), func(t *testing.T, s *sim) {
+			class := new(Class)
+			hung := &flow{rate: stepping(2*sec, 0, 2000*share), service: fixed(time.Minute), deadline: sec, class: class}
+			rest := &flow{rate: steady(2000), service: lognormal(10*ms, 0.3), deadline: sec, class: class}
+			s.run(20*sec, hung, rest)
+			wantRefusedAtMost(t, 0, hung, rest)
+		})
+	}
+}
+
+func TestImpatientCallersCostTheOthersNothing(t *testing.T) {
+	seeded(t, "170 of 200 ms", func(t *testing.T, s *sim) {
+		class := new(Class)
+		hasty := &flow{rate: stepping(5*sec, 0, 400), service: fixed(200 * ms), deadline: 170 * ms, class: class}
+		patient := &flow{rate: steady(100), service: fixed(200 * ms), deadline: 5 * sec, class: class}
+		s.run(20*sec, hasty, patient)
+		wantRefusedAtMost(t, 0, hasty, patient)
+	})
+}
+
+func TestABatchJobInTheProcessIsNotOverload(t *testing.T) {
+	seeded(t, "16 goroutines", func(t *testing.T, s *sim) {
+		// As under Go's preemption, each runs for 10 ms, and the network is read.
+		var work func(slices int) func() time.Duration
+		work = func(slices int) func() time.Duration {
+			return func() time.Duration {
+				if s.poll(); slices > 1 {
+					s.runnable = append(s.runnable, work(slices-1))
+				}
+				return 10 * ms
+			}
+		}
+		for at := 2 * sec; at < 30*sec; at += 6 * sec {
+			s.at(at, func() {
+				for range 16 {
+					s.runnable = append(s.runnable, work(10))
+				}
+				if !s.working {
+					s.schedule()
+				}
+			})
+		}
+		f := &flow{rate: steady(200), service: fixed(ms), burns: true}
+		s.run(30*sec, f)
+		wantRefusedAtMost(t, 0, f)
+	})
+}

@@ -84,7 +84,7 @@ type period struct {
 // A round measures one limit.
 type round struct {
 	tally
-	ended, aged int
+	ended, failed, aged int
 	// These sum the time in handlers, its square, and the time spent yielding.
 	own, squares, waited float64
 }
@@ -173,6 +173,9 @@ func (l *limiter) sample(start, now, waited time.Duration, o Outcome) {
 		// It met the queue of an earlier limit.
 	case reached:
 		l.round.ended++
+		if o >= Failed {
+			l.round.failed++
+		}
 		own := latency - waited.Seconds()
 		l.round.own += own
 		l.round.squares += own * own
@@ -263,7 +266,9 @@ func (l *limiter) endProbe(now time.Duration) verdict {
 	mean, deviation := l.round.handler()
 	// By Little's law, what a gate that stays full lets through.
 	rate := float64(l.bound()) / max(l.lastMean, worthRefusing.Seconds())
-	if !l.probed && l.alarm.unproven && mean > max(0.75*l.alarm.delay.Seconds(), 1.25*l.alarm.usual.Seconds()) {
+	noQuicker := mean > max(0.75*l.alarm.delay.Seconds(), 1.25*l.alarm.usual.Seconds())
+	noBetter := l.alarm.failing > 0 && float64(l.round.failed) > l.alarm.failing/2*float64(l.round.ended)
+	if !l.probed && l.alarm.unproven && (noQuicker || noBetter) {
 		return mistaken
 	}
 	confirmed := math.Abs(mean-l.lastProbe) < 0.15*l.lastProbe

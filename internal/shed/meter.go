@@ -13,10 +13,12 @@ type meter struct {
 
 	latencies [buckets]atomic.Uint32
 	failed    atomic.Int64
+	erred     atomic.Int64
 	prompt    atomic.Int64
 	usual     atomic.Int64
 	yields    atomic.Int64
 	waited    atomic.Int64
+	worked    atomic.Int64
 }
 
 // A stripe has a cache line to itself, so that routes do not slow each other.
@@ -32,17 +34,18 @@ type reading struct {
 	// critical counts those started that had the highest priority.
 	critical int64
 	// latencies holds the late calls. Of those, failed counts the ones that
-	// expired, and usual sums what their classes usually take.
-	latencies histogram
-	failed    int64
-	usual     time.Duration
-	// prompt counts the calls that were on time though their class is delayed.
+	// expired, erred those that Failed, and usual sums what their classes usually take.
+	latencies     histogram
+	failed, erred int64
+	usual         time.Duration
+	// prompt counts the calls that were on time though their class has late ones.
 	prompt int64
-	// yields counts the calls that yielded, and waited sums how long it took.
-	yields int64
-	waited time.Duration
+	// yields counts the calls that yielded, waited sums how long it took, and
+	// worked their time in handlers.
+	yields         int64
+	waited, worked time.Duration
 	// runnable is the goroutines waiting for a processor, or 0 if they are few.
-	runnable int
+	runnable, procs int
 }
 
 func (m *meter) stripe(c *Class) *stripe {
@@ -67,6 +70,8 @@ func (m *meter) late(latency, usual time.Duration, o Outcome) {
 	m.usual.Add(int64(usual))
 	if o == Expired {
 		m.failed.Add(1)
+	} else if o == Failed {
+		m.erred.Add(1)
 	}
 }
 
@@ -78,6 +83,8 @@ func (m *meter) yielded(waited time.Duration) {
 func (m *meter) read() reading {
 	r := reading{
 		failed: m.failed.Load(),
+		erred:  m.erred.Load(),
+		worked: time.Duration(m.worked.Load()),
 		usual:  time.Duration(m.usual.Load()),
 		prompt: m.prompt.Load(),
 		yields: m.yields.Load(),

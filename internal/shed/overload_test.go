@@ -202,3 +202,29 @@ func TestOtherCallsOnTheRouteDoNotHideTheQueue(t *testing.T) {
 		})
 	}
 }
+
+func TestAPoolThatServesInNoOrderIsShed(t *testing.T) {
+	for _, load := range []float64{2, 5} {
+		for _, deadline := range []time.Duration{500 * ms, 5 * sec, 0} {
+			for start, at := range map[string]time.Duration{"cold": 0, "step": 10 * sec} {
+				seeded(t, fmt.Sprintf("%s/%gx/deadline=%v", start, load, deadline), func(t *testing.T, s *sim) {
+					f := pooled(stepping(at, 200, 400*load))
+					f.deadline, f.pool.random = deadline, true
+					s.run(at+12*sec, f)
+					wantGood(t, measure(at+6*sec, at+12*sec, f), 0.95*400, 100*ms)
+				})
+			}
+		}
+	}
+}
+
+func TestOverloadBehindAHandlersOwnTimeoutIsShed(t *testing.T) {
+	for _, timeout := range []time.Duration{100 * ms, 300 * ms} {
+		seeded(t, timeout.String(), func(t *testing.T, s *sim) {
+			f := pooled(stepping(10*sec, 200, 800))
+			f.deadline, f.inner = timeout, true
+			s.run(22*sec, f)
+			wantGood(t, measure(16*sec, 22*sec, f), 0.9*400, 45*ms)
+		})
+	}
+}

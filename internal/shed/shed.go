@@ -141,7 +141,8 @@ func (s *Shedder) advance(now time.Duration) {
 	s.nextTick.Store(int64(now.Truncate(tick) + tick))
 
 	r := s.meter.read()
-	if waiting, procs := s.runQueue(); waiting > 2*procs {
+	waiting, procs := s.runQueue()
+	if r.procs = procs; waiting > 2*procs {
 		r.runnable = waiting
 		s.yieldUntil = now + time.Second
 	}

@@ -59,6 +59,8 @@ func stepping(at time.Duration, before, after float64) rate {
 type pool struct {
 	slots, busy int
 	queue       []*call
+	// random serves them in no order, as database/sql does.
+	random bool
 }
 
 // A flow is a stream of calls of one kind.
@@ -74,6 +76,8 @@ type flow struct {
 	priority Priority
 	// deadline is when a caller gives up, which also ends its wait for the pool.
 	deadline time.Duration
+	// inner makes the deadline the handler's own: it frees the pool, and is an error.
+	inner bool
 	// fails gives the share of calls that are answered with an error.
 	fails rate
 
@@ -182,6 +186,9 @@ func (s *sim) arrive(c *call) {
 		s.at(s.now+f.deadline, func() {
 			if !c.running || f.pool == nil {
 				s.end(c, false)
+			} else if f.inner && !c.over {
+				s.end(c, false)
+				s.vacate(c)
 			}
 		})
 	}
@@ -196,12 +203,16 @@ func (s *sim) arrive(c *call) {
 // overhead is the CPU time that it takes to read a call and to refuse it.
 const overhead = 25 * time.Microsecond
 
+func (s *sim) poll() {
+	for _, c := range s.unread {
+		s.runnable = append(s.runnable, func() time.Duration { return s.read(c) })
+	}
+	s.unread = nil
+}
+
 func (s *sim) schedule() {
 	if len(s.runnable) == 0 {
-		for _, c := range s.unread {
-			s.runnable = append(s.runnable, func() time.Duration { return s.read(c) })
-		}
-		s.unread = nil
+		s.poll()
 	}
 	if s.working = len(s.runnable) > 0; s.working {
 		run := s.runnable[0]
@@ -236,6 +247,10 @@ func (s *sim) read(c *call) (busy time.Duration) {
 
 func (s *sim) dispatch(p *pool) {
 	for p.busy < p.slots && len(p.queue) > 0 {
+		if p.random {
+			i := s.rand.IntN(len(p.queue))
+			p.queue[0], p.queue[i] = p.queue[i], p.queue[0]
+		}
 		c := p.queue[0]
 		p.queue = p.queue[1:]
 		if !c.over {
@@ -250,20 +265,25 @@ func (s *sim) start(c *call) {
 	c.running = true
 	s.at(s.now+f.service(s.rand, s.now), func() {
 		s.end(c, f.deadline == 0 || s.now-c.due <= f.deadline)
-		if f.pool != nil {
-			f.pool.busy--
-			s.dispatch(f.pool)
-		}
+		s.vacate(c)
 	})
+}
+
+func (s *sim) vacate(c *call) {
+	if p := c.flow.pool; p != nil && c.running {
+		c.running = false
+		p.busy--
+		s.dispatch(p)
+	}
 }
 
 func (s *sim) end(c *call, served bool) {
 	if !c.over {
 		c.over, c.served, c.latency = true, served, s.now-c.due
 		outcome := Served
-		if !served {
+		if !served && !c.flow.inner {
 			outcome = Expired
-		} else if c.flow.fails != nil && s.rand.Float64() < c.flow.fails(s.now) {
+		} else if !served || c.flow.fails != nil && s.rand.Float64() < c.flow.fails(s.now) {
 			outcome = Failed
 		}
 		s.shedder.Done(&c.Ticket, s.now, outcome)

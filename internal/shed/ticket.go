@@ -20,9 +20,11 @@ type Ticket struct {
 // An Outcome is how a call ended.
 type Outcome uint8
 
-// The outcomes. An error that came in time is no sign of a queue.
+// The outcomes.
 const (
 	Served Outcome = iota
+	// Declined is an error of the caller's, and Failed one of the server's.
+	Declined
 	Failed
 	// Expired is a call that ran out of time, or whose caller gave up.
 	Expired
@@ -60,13 +62,19 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, o Outcome) {
 	latency := max(now-t.start, 0)
 	episode := s.episode.Load()
 	member := episode != 0 && t.class.episode.Load() == episode
-	t.class.weigh(latency - t.waited)
-	needed := latency
-	if o == Expired {
-		// A deadline may have cut it short.
-		needed *= 2
+	if t.class.weigh(latency - t.waited); t.waited > 0 {
+		s.meter.worked.Add(int64(latency - t.waited))
 	}
-	usual := t.class.learn(now, needed, member)
+	needed, usual := latency, time.Duration(t.class.usual.Load())
+	// A caller that gives up ahead of the usual time says nothing of a queue. A
+	// later deadline may have cut the call short.
+	impatient := o == Expired && latency < usual
+	if !impatient {
+		if o == Expired {
+			needed *= 2
+		}
+		usual = t.class.learn(now, needed, member)
+	}
 
 	switch {
 	case t.place != nil || member:
@@ -78,8 +86,10 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, o Outcome) {
 			s.gate.limiter.straggle(o)
 		}
 	case needed > lateAfter(usual):
-		s.meter.late(latency, usual, o)
-	case t.class.delayed():
+		if s.meter.late(latency, usual, o); o >= Failed {
+			t.class.troubledUntil.Store(int64(now + 2*time.Second))
+		}
+	case !impatient && (t.class.delayed() || int64(now) < t.class.troubledUntil.Load()):
 		s.meter.prompt.Add(1)
 	}
 }
