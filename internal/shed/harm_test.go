@@ -181,6 +181,11 @@ func TestLongPollsAreNotOverload(t *testing.T) {
 		s.run(20*sec, polls, quick)
 		wantRefusedAtMost(t, 0, polls, quick)
 	})
+	seeded(t, "gone quiet", func(t *testing.T, s *sim) {
+		f := &flow{rate: steady(50), service: changing(20*sec, exponential(sec), exponential(100*sec)), deadline: 5 * sec}
+		s.run(100*sec, f)
+		wantRefusedAtMost(t, 0, f)
+	})
 }
 
 func TestAFewCallsThatHangAreNotOverload(t *testing.T) {

@@ -1,6 +1,7 @@
 package shed
 
 import (
+	"math"
 	"runtime/metrics"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,9 @@ type meter struct {
 	yields    atomic.Int64
 	waited    atomic.Int64
 	worked    atomic.Int64
+	// lastServed is a ring of latencies, indexed by servedSlowly.
+	lastServed   [12]atomic.Int64
+	servedSlowly atomic.Uint32
 }
 
 // A stripe has a cache line to itself, so that routes do not slow each other.
@@ -38,6 +42,8 @@ type reading struct {
 	latencies     histogram
 	failed, erred int64
 	usual         time.Duration
+	// lastServed is the quickest of the latest slow calls that were served.
+	lastServed time.Duration
 	// prompt counts the calls that were on time though their class has late ones.
 	prompt int64
 	// yields counts the calls that yielded, waited sums how long it took, and
@@ -68,10 +74,17 @@ func (m *meter) start(c *Class, p Priority) {
 func (m *meter) late(latency, usual time.Duration, o Outcome) {
 	m.latencies[bucketOf(latency)].Add(1)
 	m.usual.Add(int64(usual))
-	if o == Expired {
+	switch o {
+	case Expired:
 		m.failed.Add(1)
-	} else if o == Failed {
+	case Failed:
 		m.erred.Add(1)
+	}
+}
+
+func (m *meter) served(latency time.Duration) {
+	if latency > burst/2 {
+		m.lastServed[m.servedSlowly.Add(1)%uint32(len(m.lastServed))].Store(int64(latency))
 	}
 }
 
@@ -82,13 +95,14 @@ func (m *meter) yielded(waited time.Duration) {
 
 func (m *meter) read() reading {
 	r := reading{
-		failed: m.failed.Load(),
-		erred:  m.erred.Load(),
-		worked: time.Duration(m.worked.Load()),
-		usual:  time.Duration(m.usual.Load()),
-		prompt: m.prompt.Load(),
-		yields: m.yields.Load(),
-		waited: time.Duration(m.waited.Load()),
+		failed:     m.failed.Load(),
+		erred:      m.erred.Load(),
+		lastServed: math.MaxInt64,
+		worked:     time.Duration(m.worked.Load()),
+		usual:      time.Duration(m.usual.Load()),
+		prompt:     m.prompt.Load(),
+		yields:     m.yields.Load(),
+		waited:     time.Duration(m.waited.Load()),
 	}
 	for i := range m.stripes {
 		ended := m.stripes[i].ended.Load()
@@ -96,6 +110,9 @@ func (m *meter) read() reading {
 		r.started += started
 		r.critical += m.stripes[i].critical.Load()
 		r.inFlight += started - ended
+	}
+	for i := range m.lastServed {
+		r.lastServed = min(r.lastServed, time.Duration(m.lastServed[i].Load()))
 	}
 	for i := range m.latencies {
 		r.latencies[i] = m.latencies[i].Load()

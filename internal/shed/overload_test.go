@@ -228,3 +228,11 @@ func TestOverloadBehindAHandlersOwnTimeoutIsShed(t *testing.T) {
 		})
 	}
 }
+
+func TestASlowServiceWithPatientCallersIsShed(t *testing.T) {
+	seeded(t, "4x500ms", func(t *testing.T, s *sim) {
+		f := &flow{rate: stepping(20*sec, 4, 16), service: fixed(500 * ms), pool: &pool{slots: 4}, deadline: 5 * sec}
+		s.run(200*sec, f)
+		wantGood(t, measure(100*sec, 200*sec, f), 6, 2*sec)
+	})
+}

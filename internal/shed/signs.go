@@ -121,8 +121,9 @@ func (d *detector) expiring(span int) (alarm, bool) {
 	a.unproven, a.failing = true, float64(failed)/float64(whole.late+whole.prompt)
 	// By Little's law, the calls that were waiting at any one time.
 	waiting := float64(whole.late) * a.delay.Seconds() / whole.length.Seconds()
-	// Slower calls, such as long polls, would make a false alarm last too long.
-	return a, waiting >= fewCalls/5 && a.delay < 6*burst
+	// With calls as slow as long polls a false alarm lasts long, so it takes one
+	// more mark of a queue: the last calls to be served were only just in time.
+	return a, waiting >= fewCalls/5 && (a.delay < 6*burst || 5*last.lastServed > 3*a.delay)
 }
 
 // starving looks for a growing backlog in the scheduler. That one does not
@@ -155,5 +156,7 @@ func (d *detector) starving(need standard) (alarm, bool) {
 	// Calls that time out have used the CPU all the same.
 	a.capacity = math.Max(a.capacity, float64(yields)/w.length.Seconds())
 	backlog := time.Duration(float64(tick) * float64(lately-early) / max(d.pace(span/2, 0), 1/float64(span/2)))
-	return a, w.late >= 4 && (backlog >= need.backlog || 4*w.failed > w.late && backlog >= need.backlog/4)
+	// With no surge of calls, it may be a batch job that soon ends.
+	long := backlog >= need.backlog && (d.surging(span) || a.delay >= 2*burst)
+	return a, w.late >= 4 && (long || 4*w.failed > w.late && backlog >= need.backlog/4)
 }

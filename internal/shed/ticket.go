@@ -65,6 +65,9 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, o Outcome) {
 	if t.class.weigh(latency - t.waited); t.waited > 0 {
 		s.meter.worked.Add(int64(latency - t.waited))
 	}
+	if o < Failed {
+		s.meter.served(latency)
+	}
 	needed, usual := latency, time.Duration(t.class.usual.Load())
 	// A caller that gives up ahead of the usual time says nothing of a queue. A
 	// later deadline may have cut the call short.
