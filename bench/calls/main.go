@@ -45,8 +45,8 @@ type cost struct{ ns, allocs, bytes float64 }
 
 func main() {
 	filter := flag.String("run", "", "run only the rows that match this regular expression")
-	turns := flag.Int("turns", 7, "turns for each contender")
-	turn := flag.Duration("turn", 60*time.Millisecond, "length of a turn")
+	turns := flag.Int("turns", 15, "turns for each contender")
+	turn := flag.Duration("turn", 20*time.Millisecond, "length of a turn")
 	cores := flag.Int("cores", 0, "goroutines and cores; 0 runs on one, then contended on all")
 	profile := flag.String("cpuprofile", "", "write a CPU profile of our contenders alone to this file")
 	flag.Parse()

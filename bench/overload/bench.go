@@ -105,11 +105,11 @@ func plan(s scenario, capacity float64, seed uint64) []call {
 }
 
 // capacity is the calls a second that an unguarded server answers when its
-// callers keep it just busy, with every call taking the mean time.
+// callers keep it just busy, with every call taking the mean time. It is
+// measured for each scenario, because a shared machine's speed drifts.
 func (b *bench) capacity(ctx context.Context, s scenario) (float64, error) {
 	w := s.workload
-	key := w.name + string(s.transport)
-	if known := cmp.Or(w.rate, b.capacities[key]); known > 0 {
+	if known := cmp.Or(w.rate, b.capacities[s.name]); known > 0 {
 		return known, nil
 	}
 	server, err := start(ctx, s, unguarded, b.speed)
@@ -140,6 +140,6 @@ func (b *bench) capacity(ctx context.Context, s scenario) (float64, error) {
 	if answers.Load() == 0 {
 		return 0, errors.New("the unguarded server answered nothing")
 	}
-	b.capacities[key] = float64(answers.Load()) / length.Seconds()
-	return b.capacities[key], nil
+	b.capacities[s.name] = float64(answers.Load()) / length.Seconds()
+	return b.capacities[s.name], nil
 }
