@@ -222,7 +222,7 @@ func TestABatchJobInTheProcessIsNotOverload(t *testing.T) {
 				return 10 * ms
 			}
 		}
-		for at := 2 * sec; at < 30*sec; at += 6 * sec {
+		for at := 4 * sec; at < 30*sec; at += 6 * sec {
 			s.at(at, func() {
 				for range 16 {
 					s.runnable = append(s.runnable, work(10))

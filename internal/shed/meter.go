@@ -19,7 +19,6 @@ type meter struct {
 	usual     atomic.Int64
 	yields    atomic.Int64
 	waited    atomic.Int64
-	worked    atomic.Int64
 	// lastServed is a ring of latencies, indexed by servedSlowly.
 	lastServed   [12]atomic.Int64
 	servedSlowly atomic.Uint32
@@ -46,12 +45,11 @@ type reading struct {
 	lastServed time.Duration
 	// prompt counts the calls that were on time though their class has late ones.
 	prompt int64
-	// yields counts the calls that yielded, waited sums how long it took, and
-	// worked their time in handlers.
-	yields         int64
-	waited, worked time.Duration
+	// yields counts the calls that yielded, and waited sums how long it took.
+	yields int64
+	waited time.Duration
 	// runnable is the goroutines waiting for a processor, or 0 if they are few.
-	runnable, procs int
+	runnable int
 }
 
 func (m *meter) stripe(c *Class) *stripe {
@@ -98,7 +96,6 @@ func (m *meter) read() reading {
 		failed:     m.failed.Load(),
 		erred:      m.erred.Load(),
 		lastServed: math.MaxInt64,
-		worked:     time.Duration(m.worked.Load()),
 		usual:      time.Duration(m.usual.Load()),
 		prompt:     m.prompt.Load(),
 		yields:     m.yields.Load(),

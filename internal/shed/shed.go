@@ -141,8 +141,7 @@ func (s *Shedder) advance(now time.Duration) {
 	s.nextTick.Store(int64(now.Truncate(tick) + tick))
 
 	r := s.meter.read()
-	waiting, procs := s.runQueue()
-	if r.procs = procs; waiting > 2*procs {
+	if waiting, procs := s.runQueue(); waiting > 2*procs {
 		r.runnable = waiting
 		s.yieldUntil = now + time.Second
 	}

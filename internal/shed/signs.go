@@ -147,10 +147,6 @@ func (d *detector) starving(need standard) (alarm, bool) {
 		return alarm{}, false
 	}
 	w := d.window(span/2, 0)
-	// If other work in the process has the CPU, refusing calls would not free it.
-	if 5*(to.worked-from.worked) < 2*w.length*time.Duration(to.procs) {
-		return alarm{}, false
-	}
 	a := w.alarm(w.timeFor(lately))
 	a.unread = burst
 	// Calls that time out have used the CPU all the same.

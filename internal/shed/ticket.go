@@ -62,9 +62,7 @@ func (s *Shedder) finish(t *Ticket, now time.Duration, o Outcome) {
 	latency := max(now-t.start, 0)
 	episode := s.episode.Load()
 	member := episode != 0 && t.class.episode.Load() == episode
-	if t.class.weigh(latency - t.waited); t.waited > 0 {
-		s.meter.worked.Add(int64(latency - t.waited))
-	}
+	t.class.weigh(latency - t.waited)
 	if o < Failed {
 		s.meter.served(latency)
 	}
