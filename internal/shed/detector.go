@@ -86,6 +86,8 @@ type standard struct {
 	windows int
 	// batches is how many of its largest steps the growth must come to.
 	batches int
+	// starved is the ticks for which the CPU must have been short.
+	starved int
 }
 
 // standard asks less while critical calls have to wait behind others.
@@ -93,9 +95,9 @@ func (d *detector) standard() standard {
 	earlier, latest := d.ago(min(int(burst/tick), d.last-d.first)), d.ago(0)
 	critical := latest.critical - earlier.critical
 	if critical > 0 && 2*critical < latest.started-earlier.started {
-		return standard{backlog: burst / 2, windows: 3, batches: 2}
+		return standard{backlog: burst / 2, windows: 3, batches: 2, starved: 4}
 	}
-	return standard{backlog: burst, windows: 4, batches: 5}
+	return standard{backlog: burst, windows: 4, batches: 5, starved: 10}
 }
 
 func (d *detector) record(at int, r *reading) {

@@ -50,6 +50,12 @@ func TestBurstsBelowCapacityAreServed(t *testing.T) {
 			wantRefusedAtMost(t, 0, f)
 		})
 	}
+	seeded(t, "cpu/beside critical calls", func(t *testing.T, s *sim) {
+		f := &flow{rate: steady(300), batch: 20, service: fixed(2 * ms), burns: true}
+		vital := &flow{rate: steady(50), service: fixed(2 * ms), burns: true, priority: 4}
+		s.run(30*sec, f, vital)
+		wantRefusedAtMost(t, 0, f, vital)
+	})
 	seeded(t, "on and off", func(t *testing.T, s *sim) {
 		f := &flow{service: fixed(20 * ms), pool: &pool{slots: 8}, rate: func(now time.Duration) float64 {
 			if now%sec < 250*ms {

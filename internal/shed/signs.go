@@ -131,7 +131,7 @@ func (d *detector) expiring(span int) (alarm, bool) {
 // Callers that wait for one answer before they send again cause no growth.
 func (d *detector) starving(need standard) (alarm, bool) {
 	span := min(d.starvedFor, d.last-d.first)
-	if span < 10 {
+	if span < need.starved {
 		return alarm{}, false
 	}
 	peak := func(from, to int) (calls int) {
