@@ -98,7 +98,7 @@ func TestStreamsWithNothingToSayOpenNoBreaker(t *testing.T) {
 		e := outbound(t, touchy)
 		l := connect(t, k, e, nil, hang)
 		var calls sync.WaitGroup
-		for range 3 {
+		for range 30 {
 			calls.Go(func() { equal(t, "status", l.call(within(t, 600*time.Millisecond)).status, 504) })
 		}
 		calls.Wait()

@@ -81,7 +81,7 @@ func (l *lease[Q, A]) Retry(result classify.Result, err error) Reply[A] {
 	}
 	l.unwatch()
 	now := l.engine.now()
-	l.settleOnce(l.judge(&l.attempt, &reply.Result, &reply.Err, now), now)
+	l.settleOnce(l.verdict(&reply.Result, &reply.Err, now), now)
 	a := l.attempt
 	a.ended = now
 	l.whole.persist(&a, &reply)
@@ -92,17 +92,12 @@ func (l *lease[Q, A]) Pacer() *Pacer { return l.pacer() }
 
 func (l *lease[Q, A]) finish(result classify.Result, err error) {
 	now, verdict := l.engine.now(), breaker.Success
-	unread := err != nil && !l.waiting.Load() && l.attempt.timedOut()
 	// An answer stays what it was if it is an error, or its caller was too slow
 	// to read it.
-	if err == nil || l.class > classify.ClientError || unread && l.info.Protocol == HTTP {
+	if err == nil || l.class > classify.ClientError || l.info.Protocol == HTTP && l.unread() {
 		result = classify.Result{Class: l.class, Status: l.status}
-	} else if verdict = l.judge(&l.attempt, &result, &err, now); result.Stop {
+	} else if verdict = l.verdict(&result, &err, now); result.Stop {
 		l.spendRetries()
-	}
-	// A stream may rightly have nothing to say for as long as its caller listens.
-	if l.stream && result.Class == classify.Timeout && (unread || !l.own) {
-		verdict = breaker.Ignored
 	}
 	// A stream that has served is healthy if it is ended from our side, or only
 	// breaks long after, as all do when their server restarts.
@@ -114,6 +109,18 @@ func (l *lease[Q, A]) finish(result classify.Result, err error) {
 	l.release(&l.attempt)
 	l.end(&result, now)
 }
+
+func (l *lease[Q, A]) verdict(result *classify.Result, err *error, now time.Duration) breaker.Verdict {
+	verdict := l.judge(&l.attempt, result, err, now)
+	// A stream may rightly have nothing to say for as long as its caller listens.
+	if l.stream && result.Class == classify.Timeout && (!l.own || l.unread()) {
+		return breaker.Ignored
+	}
+	return verdict
+}
+
+// unread reports whether the call timed out while nobody was waiting for it.
+func (l *lease[Q, A]) unread() bool { return !l.waiting.Load() && l.attempt.timedOut() }
 
 func (l *lease[Q, A]) settleOnce(verdict breaker.Verdict, now time.Duration) {
 	l.settling.Lock()
