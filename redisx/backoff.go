@@ -33,6 +33,13 @@ func (b *backoff) remaining() time.Duration {
 	return max(time.Until(b.retryAt), time.Until(b.probeUntil), time.Until(b.pauseUntil))
 }
 
+// waiting reports whether the wait after the last failure has yet to end.
+func (b *backoff) waiting() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return time.Now().Before(b.retryAt)
+}
+
 // beginProbe reports whether the worker is backing off. If so it holds further
 // calls back until this one ends, or has hung for long.
 func (b *backoff) beginProbe() bool {

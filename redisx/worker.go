@@ -44,6 +44,10 @@ func (s *Spool) Work(ctx context.Context, service, queue string, replay policy.R
 	defer deliveries.Wait()
 	for w.awaitTurn(ctx) {
 		entries, poll := w.fetch(ctx)
+		if w.backoff.waiting() { // A call failed while these were being fetched.
+			w.putBack(context.WithoutCancel(ctx), entries)
+			continue
+		}
 		for _, e := range entries {
 			w.slots <- struct{}{}
 			revisit := min(e.asides, 1)
@@ -122,6 +126,16 @@ func (w *worker) fetch(ctx context.Context) (entries []entry, poll time.Duration
 		return entries, minBackoff
 	}
 	return entries, pollEvery
+}
+
+func (w *worker) putBack(ctx context.Context, entries []entry) {
+	w.backoff.skipped()
+	for _, e := range entries {
+		if e.asides > 0 {
+			e.record = e.record.with(noteAttempts, strconv.Itoa(e.record.attempts()+e.asides))
+		}
+		w.settled(w.spool.move(ctx, w.streams.calls, e.id, w.streams.calls, e.record))
+	}
 }
 
 // handle decides an entry's fate. Until Redis has recorded that, the entry
