@@ -20,9 +20,9 @@ type body struct {
 	lease lease
 	seat  *atomic.Pointer[body]
 	// watched is done once the body is watched, or has no more need to be.
-	watched        sync.Once
-	cleanup        runtime.Cleanup
-	closing, ended atomic.Bool
+	watched sync.Once
+	cleanup runtime.Cleanup
+	closing atomic.Bool
 	// The caller gets a copy of the response, because HTTP/2 holds on to the
 	// original, and would keep a dropped body from being collected.
 	original *http.Response
@@ -85,9 +85,6 @@ func (b *body) Close() error {
 }
 
 func (b *body) end(err error) {
-	if b.ended.Swap(true) {
-		return
-	}
 	if !b.seat.CompareAndSwap(b, nil) {
 		b.watched.Do(func() {})
 		b.cleanup.Stop()

@@ -37,7 +37,7 @@ func (b *incomingBody) Read(p []byte) (int, error) {
 func (b *incomingBody) beginRead() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.expired() {
+	if expired(b.ctx) {
 		b.cut = true
 		return false
 	}
@@ -47,14 +47,14 @@ func (b *incomingBody) beginRead() bool {
 	return true
 }
 
-func (b *incomingBody) expired() bool { return errors.Is(b.ctx.Err(), context.DeadlineExceeded) }
+func expired(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
 
 // interrupt touches the connection only under a Read. Once the body has been
 // read, a read deadline would cancel the connection's later requests too.
 func (b *incomingBody) interrupt() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.reading && !b.handlerDone && b.expired() {
+	if b.reading && !b.handlerDone && expired(b.ctx) {
 		b.cut = http.NewResponseController(b.writer).SetReadDeadline(longAgo) == nil
 	}
 }

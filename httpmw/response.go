@@ -2,8 +2,6 @@ package httpmw
 
 import (
 	"bufio"
-	"context"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -80,7 +78,7 @@ func (r *response) begin(status int) {
 // unfinished reports whether the deadline came in the middle of a good answer,
 // and the client has no way to tell that the handler stopped short.
 func (r *response) unfinished() bool {
-	if !r.early || r.status != http.StatusOK || !errors.Is(r.admission.Context().Err(), context.DeadlineExceeded) {
+	if !r.early || r.status != http.StatusOK || !expired(r.admission.Context()) {
 		return false
 	}
 	header := r.writer.Header()

@@ -128,12 +128,12 @@ func (p *plan) keep(r *read, kept Kept) {
 			Seen: seen, Version: r.version,
 		}
 	}
-	switch f := p.rule.Fallback; {
+	switch servesStale := p.rule.Fallback != nil && p.rule.Fallback.Stale > 0; {
 	case r.failed, kept.Cut:
-	case entry != nil && f != nil && f.Stale > 0 && kept.MaxAge >= 0:
+	case entry != nil && servesStale && kept.MaxAge >= 0:
 		p.engine.answers.Put(r.key, entry)
 	default:
-		if p.engine.answers.Invalidate(r.key); kept.Why != "" && f != nil && f.Stale > 0 {
+		if p.engine.answers.Invalidate(r.key); kept.Why != "" && servesStale {
 			p.warn("spillway: answers are not kept, because " + kept.Why)
 		}
 	}

@@ -42,6 +42,11 @@ type entry struct {
 	asides int
 }
 
+// tried returns the entry's record with all its attempts noted, and some more.
+func (e entry) tried(more int) record {
+	return e.record.with(noteAttempts, strconv.Itoa(e.record.attempts()+e.asides+more))
+}
+
 func encode(call policy.QueuedCall) (record, error) {
 	r := record{
 		{"version", recordVersion},

@@ -132,7 +132,7 @@ func (w *worker) putBack(ctx context.Context, entries []entry) {
 	w.backoff.skipped()
 	for _, e := range entries {
 		if e.asides > 0 {
-			e.record = e.record.with(noteAttempts, strconv.Itoa(e.record.attempts()+e.asides))
+			e.record = e.tried(0)
 		}
 		w.settled(w.spool.move(ctx, w.streams.calls, e.id, w.streams.calls, e.record))
 	}
@@ -146,16 +146,15 @@ func (w *worker) handle(ctx context.Context, e entry) {
 	if err == nil && !call.Expires.IsZero() && time.Now().After(call.Expires) {
 		err = errors.New("expired")
 	}
-	attempts := e.record.attempts() + e.asides
 	if err != nil {
-		e.record = e.record.with(noteAttempts, strconv.Itoa(attempts))
+		e.record = e.tried(0)
 		w.backoff.skipped()
 		w.bury(settling, e, err)
 		return
 	}
 
 	err = w.deliver(ctx, e.id, call)
-	e.record = e.record.with(noteAttempts, strconv.Itoa(attempts+1))
+	e.record = e.tried(1)
 	switch {
 	case err == nil:
 		w.backoff.succeeded()
