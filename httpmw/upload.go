@@ -6,8 +6,11 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
+	"net/url"
+	"slices"
 	"sync/atomic"
+
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/spillway/spillway/policy"
 )
@@ -48,13 +51,13 @@ func unsendable(req *http.Request, err error) bool {
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) {
 		return false // The base transport may know other schemes.
 	}
-	notToken := func(r rune) bool { return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r) }
-	control := func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
+	invalid := func(value string) bool { return !httpguts.ValidHeaderFieldValue(value) }
 	for name, values := range req.Header {
-		if name == "" || strings.ContainsFunc(name, notToken) || strings.ContainsFunc(strings.Join(values, ""), control) {
+		if !httpguts.ValidHeaderFieldName(name) || slices.ContainsFunc(values, invalid) {
 			return true
 		}
 	}
-	return req.URL.Scheme != "http" && req.URL.Scheme != "https" || req.URL.Host == "" ||
-		strings.ContainsFunc(req.Method, notToken) || strings.ContainsFunc(req.URL.RawQuery, control)
+	_, malformed := url.Parse(req.URL.String())
+	return malformed != nil || req.URL.Scheme != "http" && req.URL.Scheme != "https" || req.URL.Host == "" ||
+		req.Method != "" && !httpguts.ValidHeaderFieldName(req.Method)
 }

@@ -2,9 +2,11 @@ package policy
 
 import (
 	"bytes"
+	"reflect"
 	"sync"
 
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/decode"
+	"github.com/spillway/spillway/internal/yamltree"
 )
 
 // The bounds of a policy.
@@ -15,6 +17,14 @@ const (
 	MaxRules = 10_000
 )
 
+var policyFormat = decode.Format[Config]{Syntax: decode.Syntax{
+	Value:   readValue,
+	Singles: singleValues,
+	Empty:   "the policy is empty; write {} if you mean the defaults",
+	Quota:   yamltree.Quota{Lists: [][]string{{"inbound", "rules"}, {"outbound", "rules"}}, Most: MaxRules, Refusal: tooManyRules},
+	Counted: reflect.TypeFor[Rule](),
+}}
+
 // Parse reads and validates a policy in YAML or JSON. Its error is a
 // *ConfigError that lists every fault.
 func Parse(data []byte) (Config, error) { return ParseFile("", data) }
@@ -22,14 +32,18 @@ func Parse(data []byte) (Config, error) { return ParseFile("", data) }
 // ParseFile is Parse, with a name for errors to give as the file. It does not
 // open that file.
 func ParseFile(name string, data []byte) (Config, error) {
-	first := newPolicyDecoder(name)
-	cfg, whole := first.document(data)
+	var faults decode.Faults
+	if len(data) > MaxSize {
+		faults.Add(decode.Fault{Message: "the policy is over 4 MiB, which is the limit"})
+		return Config{}, configError(name, &faults)
+	}
+	cfg, whole := policyFormat.Read(data, &faults)
 	if whole {
 		cfg.origin = &policyText{file: name, data: bytes.Clone(data)}
 		// Whether the engine has a store, a spool or a key is not known yet.
-		cfg.findProblems(ampleEnvironment(), &first.problems)
+		cfg.findProblems(ampleEnvironment(), &faults)
 	}
-	if err := first.problems.err(); err != nil {
+	if err := configError(name, &faults); err != nil {
 		return Config{}, err
 	}
 	return cfg, nil
@@ -41,33 +55,28 @@ type policyText struct {
 	file  string
 	data  []byte
 	once  sync.Once
-	lines map[string]int
+	lines decode.Lines
 }
 
-// line returns 0 for a key that is not written.
-func (t *policyText) line(key string) int {
+// keyLines returns none for a policy written in Go, whose t is nil.
+func (t *policyText) keyLines() decode.Lines {
 	if t == nil {
-		return 0
+		return nil
 	}
-	t.once.Do(func() {
-		again := newPolicyDecoder(t.file)
-		again.lines = map[string]int{}
-		again.document(t.data)
-		t.lines = again.lines
-	})
-	return t.lines[key]
+	t.once.Do(func() { t.lines = policyFormat.Lines(t.data) })
+	return t.lines
 }
 
 // Locate returns the place of a key such as "inbound.rules[0].timeout" in the
 // text that c was parsed from. For a key that is not written, it gives the line
 // of the nearest key around it.
 func (c Config) Locate(key string) Place {
-	place := Place{Key: key}
-	if c.origin != nil {
-		place.File = c.origin.file
-		for ; key != "" && place.Line == 0; key = keys.Parent(key) {
-			place.Line = c.origin.line(key)
-		}
+	return Place{c.file(), c.origin.keyLines().Near(key), key}
+}
+
+func (c Config) file() string {
+	if c.origin == nil {
+		return ""
 	}
-	return place
+	return c.origin.file
 }

@@ -1,16 +1,12 @@
 package policy
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
-	"github.com/agnivade/levenshtein"
-
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/decode"
 )
 
 // Place is where a key stands in a policy.
@@ -62,81 +58,14 @@ func (e *ConfigError) Error() string {
 	return strings.Join(lines, "\n")
 }
 
-const maxProblems = 100
-
-// problemList gathers faults in bounded memory.
-type problemList struct {
-	found ConfigError
-	// unread holds keys whose values were refused. What validation says of them
-	// would only be an echo.
-	unread map[string]bool
-}
-
-func (l *problemList) full() bool { return len(l.found.Problems) == maxProblems }
-
-func (l *problemList) add(place Place, message string) {
-	if l.full() {
-		l.found.More++
-		return
+// configError returns nil for no faults.
+func configError(file string, faults *decode.Faults) error {
+	var problems []Problem
+	for _, f := range faults.ByLine() {
+		problems = append(problems, Problem{Place{file, f.Line, f.Key}, f.Message})
 	}
-	// A message may hold names from the policy, and must stay one plain line.
-	message = strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, clipText(message, 600))
-	l.found.Problems = append(l.found.Problems, Problem{place, message})
-}
-
-func (l *problemList) echoes(key string) bool {
-	for key != "" && !l.unread[key] {
-		key = keys.Parent(key)
-	}
-	return l.unread[key]
-}
-
-func (l *problemList) err() error {
-	if len(l.found.Problems) == 0 {
+	if problems == nil {
 		return nil
 	}
-	slices.SortStableFunc(l.found.Problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
-	return &l.found
-}
-
-// clipText cuts the middle out of a long text: the advice is at the end.
-func clipText(text string, most int) string {
-	if len(text) <= most {
-		return text
-	}
-	return strings.ToValidUTF8(text[:most/2]+"…"+text[len(text)-most/2:], "")
-}
-
-// nearestWord returns the known word that word is most likely a slip for.
-func nearestWord(word string, known []string) string {
-	if len(word) > 100 {
-		return ""
-	}
-	word = strings.ToLower(word)
-	nearest, least := "", 2+len(word)/4
-	for _, candidate := range known {
-		if len(candidate) > 2*len(word)+least {
-			continue
-		}
-		if distance := levenshtein.ComputeDistance(word, strings.ToLower(candidate)); distance < least {
-			nearest, least = candidate, distance
-		}
-	}
-	return nearest
-}
-
-// adviseWord says what to write in place of a word that is not among the known.
-func adviseWord(word string, known []string) string {
-	if nearest := nearestWord(word, known); nearest != "" {
-		return fmt.Sprintf("did you mean %q?", nearest)
-	}
-	if len(known) > 30 {
-		known = append(known[:30:30], "…")
-	}
-	return "write one of: " + strings.Join(known, ", ")
+	return &ConfigError{problems, faults.More}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/notation"
 )
 
 // DefaultRule is the name of a section's Defaults, in telemetry, in
@@ -266,7 +267,7 @@ func (r Rule) filled(direction Direction) Rule {
 }
 
 func nameUnlessOff(name string) string {
-	if name == offWord {
+	if name == notation.Off {
 		return ""
 	}
 	return name
@@ -333,7 +334,7 @@ func resolvedLimits(limits []Limit, per []Key) []Limit {
 		}
 		l.Per = slices.Clone(l.Per)
 		if l.MaxWait == 0 && l.Algorithm == LeakyBucket {
-			twoTokens := min(2*float64(l.Rate.Per)/l.Rate.Count, float64(longestDuration))
+			twoTokens := min(2*float64(l.Rate.Per)/l.Rate.Count, float64(notation.Longest))
 			l.MaxWait = max(100*time.Millisecond, time.Duration(twoTokens))
 		}
 		l.MaxWait, l.WarmUp = max(l.MaxWait, 0), max(l.WarmUp, 0)

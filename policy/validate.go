@@ -8,8 +8,10 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/spillway/spillway/internal/decode"
 	"github.com/spillway/spillway/internal/keys"
 	"github.com/spillway/spillway/internal/match"
+	"github.com/spillway/spillway/internal/notation"
 )
 
 const tooManyRules = "the policy has %d rules, and the limit is 10,000; one rule can hold a list of patterns"
@@ -31,29 +33,24 @@ func ampleEnvironment() environment {
 
 // validate also refuses what env cannot serve.
 func (c Config) validate(env environment) error {
-	var problems problemList
+	var problems decode.Faults
 	c.findProblems(env, &problems)
-	return problems.err()
+	return configError(c.file(), &problems)
 }
 
 // policyValidator checks how a policy's keys fit together.
 type policyValidator struct {
 	cfg       *Config
 	env       environment
-	problems  *problemList
+	problems  *decode.Faults
 	known     keys.Cache
 	ruleNames map[Direction]map[string]int
 }
 
 // refuse reports the first fault of each key.
 func (v *policyValidator) refuse(key, format string, args ...any) {
-	switch {
-	case v.problems.echoes(key):
-	case v.problems.full():
-		v.problems.found.More++
-	default:
-		v.problems.unread[key] = true
-		v.problems.add(v.cfg.Locate(key), fmt.Sprintf(format, args...))
+	if !v.problems.Echoes(key) {
+		v.problems.Add(decode.Fault{Line: v.cfg.Locate(key).Line, Key: key, Message: fmt.Sprintf(format, args...)})
 	}
 }
 
@@ -65,10 +62,7 @@ func (v *policyValidator) cite(key string) string {
 	return key
 }
 
-func (c Config) findProblems(env environment, problems *problemList) {
-	if problems.unread == nil {
-		problems.unread = map[string]bool{}
-	}
+func (c Config) findProblems(env environment, problems *decode.Faults) {
 	v := &policyValidator{cfg: &c, env: env, problems: problems, known: keys.Cache{}, ruleNames: map[Direction]map[string]int{}}
 	if n := len(c.Inbound.Rules) + len(c.Outbound.Rules); n > MaxRules {
 		v.refuse("", tooManyRules, n)
@@ -83,7 +77,7 @@ func (c Config) findProblems(env environment, problems *problemList) {
 	v.ranges()
 	v.label("service", c.Service)
 	for _, name := range slices.Sorted(maps.Keys(c.Switches)) {
-		if key := keys.Child("switches", name); name == "" || isOffWord(name) {
+		if key := keys.Child("switches", name); name == "" || notation.IsOff(name) {
 			v.refuse(key, "%q cannot name a switch; choose another name", name)
 		} else {
 			v.label(key, name)
@@ -213,7 +207,7 @@ func (v *policyValidator) kinds(key string, r *Rule) {
 
 // anyUnread reports whether one of a mapping's keys was refused already.
 func (v *policyValidator) anyUnread(parent string, names ...string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return v.problems.unread[parent+"."+name] })
+	return slices.ContainsFunc(names, func(name string) bool { return v.problems.Marked(parent + "." + name) })
 }
 
 func (v *policyValidator) override(key string, o Override) {
@@ -236,11 +230,11 @@ func (v *policyValidator) namedRules(key string, names []string, kind string, di
 		}
 		var known []string
 		for _, d := range directions {
-			if !v.problems.full() {
+			if !v.problems.Full() {
 				known = slices.AppendSeq(known, maps.Keys(v.ruleNames[d]))
 			}
 		}
 		slices.Sort(known)
-		v.refuse(keys.Item(key, i), "no %s is named %q; %s", kind, name, adviseWord(name, slices.Compact(known)))
+		v.refuse(keys.Item(key, i), "no %s is named %q; %s", kind, name, decode.Advise(name, slices.Compact(known)))
 	}
 }

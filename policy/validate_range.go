@@ -9,15 +9,13 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/decode"
 	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/notation"
 )
 
-// These bounds keep sums and products of a policy's numbers from overflowing.
-const (
-	longestDuration = 366 * 24 * time.Hour
-	tooLong         = "%v is too long; the most is 366d"
-	largestFactor   = 1000
-)
+// largestFactor keeps products of a policy's numbers from overflowing.
+const largestFactor = 1000
 
 // ranges checks each value on its own, and that its key suits its direction.
 func (v *policyValidator) ranges() {
@@ -31,7 +29,7 @@ func (v *policyValidator) walk(key string, value reflect.Value, about keys.Key, 
 	switch {
 	case about.Only != "" && about.Only != direction:
 		v.refuse(key, "applies only to %s calls; remove it, or move it under %[1]s", about.Only)
-	case isSingleValue(value.Type()):
+	case policyFormat.IsSingle(value.Type()):
 		v.inRange(key, value, about)
 	case value.Kind() == reflect.Pointer:
 		v.walk(key, value.Elem(), about, direction)
@@ -89,7 +87,7 @@ func (v *policyValidator) inRange(key string, value reflect.Value, about keys.Ke
 			v.refuse(key, "must be above zero; to refuse every call, give the rule a switch that is off")
 		case !(x.Count >= 0.001 && x.Count <= 1e12):
 			v.refuse(key, "its count must be from 0.001 to 1e12, not %v", x.Count)
-		case x.Per < time.Millisecond || x.Per > longestDuration:
+		case x.Per < time.Millisecond || x.Per > notation.Longest:
 			v.refuse(key, "its period must be from 1ms to 366d, not %v", x.Per)
 		}
 	case Delay:
@@ -111,7 +109,7 @@ func (v *policyValidator) inRange(key string, value reflect.Value, about keys.Ke
 		}
 	case choice:
 		if word := value.String(); !slices.Contains(x.choices(), word) {
-			v.refuse(key, "%q is not a choice here; %s", word, adviseWord(word, x.choices()))
+			v.refuse(key, "%q is not a choice here; %s", word, decode.Advise(word, x.choices()))
 		}
 	}
 }
@@ -124,7 +122,7 @@ func (v *policyValidator) duration(key string, d time.Duration) {
 		v.refuse(key, "must be above zero, not %v", d)
 	case d < time.Microsecond:
 		v.refuse(key, "%v looks like a number with no unit; write one such as 250ms, or 250*time.Millisecond in Go", d)
-	case d > longestDuration:
-		v.refuse(key, tooLong, d)
+	case d > notation.Longest:
+		v.refuse(key, notation.TooLong, d)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/decode"
 	"github.com/spillway/spillway/internal/keys"
 	"github.com/spillway/spillway/internal/match"
 )
@@ -78,12 +79,12 @@ func (v ruleValidator) check(key string, own *Rule, base Rule) {
 
 func (v *ruleValidator) switchName() {
 	name := nameUnlessOff(v.own.Switch)
-	if _, known := v.cfg.Switches[name]; known || name == "" || v.problems.unread["switches"] {
+	if _, known := v.cfg.Switches[name]; known || name == "" || v.problems.Marked("switches") {
 		return
 	}
 	advice := "add it, as in `switches: {name: on}`"
-	if !v.problems.full() && nearestWord(name, slices.Collect(maps.Keys(v.cfg.Switches))) != "" {
-		advice = adviseWord(name, slices.Sorted(maps.Keys(v.cfg.Switches)))
+	if !v.problems.Full() && decode.Nearest(name, slices.Collect(maps.Keys(v.cfg.Switches))) != "" {
+		advice = decode.Advise(name, slices.Sorted(maps.Keys(v.cfg.Switches)))
 	}
 	v.refuse(v.key+".switch", "no switch is named %q; %s", name, advice)
 }
@@ -321,7 +322,7 @@ func (v *ruleValidator) fault(f *Fault) {
 	switch {
 	case f.Status != 0 && f.Drop:
 		v.refuse(key+".drop", "a call fails with a status or is dropped; keep one")
-	case f.Drop && !v.own.Fault.Drop && v.cfg.origin.line(key+".drop") > 0:
+	case f.Drop && !v.own.Fault.Drop && v.cfg.origin.keyLines()[key+".drop"] > 0:
 		v.refuse(key+".drop", "cannot cancel the drop in the defaults; give this fault a status, or write `fault: off`")
 	case f.Status.IsHTTP() && f.Status < 400:
 		v.refuse(key+".status", "%v is no fault; write an error status such as 503", f.Status)

@@ -4,10 +4,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
-)
 
-// offWord is Off as a policy file writes it.
-const offWord = "off"
+	"github.com/spillway/spillway/internal/notation"
+)
 
 // Toggle is On, Off, or zero to inherit.
 type Toggle int8
@@ -21,7 +20,7 @@ type Ratio float64
 // String writes the ratio as a policy file does: 30%.
 func (r Ratio) String() string {
 	if r == Off {
-		return offWord
+		return notation.Off
 	}
 	return strconv.FormatFloat(float64(r)*100, 'g', 12, 64) + "%"
 }
@@ -38,7 +37,7 @@ func (r Rate) PerSecond() float64 { return r.Count / r.Per.Seconds() }
 // String writes the rate as a policy file does: 100/s, or 5/10m.
 func (r Rate) String() string {
 	if r.Count == Off || r.Count == 0 {
-		return offWord
+		return notation.Off
 	}
 	period := r.Per.String()
 	if strings.HasSuffix(period, "m0s") {

@@ -13,7 +13,7 @@ import (
 	"github.com/spillway/spillway/cmd/spillway/internal/calibrate"
 	"github.com/spillway/spillway/cmd/spillway/internal/chart"
 	"github.com/spillway/spillway/cmd/spillway/internal/load"
-	"github.com/spillway/spillway/policy"
+	"github.com/spillway/spillway/internal/notation"
 )
 
 type calibrateCommand struct {
@@ -38,9 +38,9 @@ func (p *perSecond) UnmarshalText(text []byte) error {
 		*p = perSecond(n)
 		return nil
 	}
-	rate, err := policy.ParseRate(string(text))
+	count, per, err := notation.Rate(strings.TrimSpace(string(text)))
 	if err == nil {
-		*p = perSecond(rate.PerSecond())
+		*p = perSecond(count / per.Seconds())
 	}
 	return err
 }

@@ -2,8 +2,6 @@ package drill
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"net/url"
@@ -13,10 +11,8 @@ import (
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/spillway/spillway/cmd/spillway/internal/load"
-	"github.com/spillway/spillway/policy"
+	"github.com/spillway/spillway/internal/keys"
 )
 
 const (
@@ -36,50 +32,28 @@ func Read(path string) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan, err := Parse(data, filepath.Dir(path))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return plan, nil
+	return parse(data, path, filepath.Dir(path))
 }
 
 // Parse reads and checks the text of a drill file, whose paths are relative to dir.
-func Parse(data []byte, dir string) (*Plan, error) {
-	if len(data) > maxFileSize {
-		return nil, errors.New("a drill file may hold at most 1 MiB")
+func Parse(data []byte, dir string) (*Plan, error) { return parse(data, "", dir) }
+
+func parse(data []byte, file, dir string) (*Plan, error) {
+	var ps problems
+	if ps.require(len(data) <= maxFileSize, "", "a drill file may hold at most 1 MiB"); ps.Marked("") {
+		return nil, ps.err(file)
 	}
-	var p Plan
-	if err := decode(data, &p); err != nil {
-		return nil, err
+	p, _ := planFormat.Read(data, &ps.Faults)
+	if len(ps.ByLine()) == 0 {
+		ps.lines = planFormat.Lines(data)
+		p.fillDefaults(dir)
+		p.check(&ps)
 	}
-	p.fillDefaults(dir)
-	if err := p.check(); err != nil {
+	if err := ps.err(file); err != nil {
 		return nil, err
 	}
 	return &p, nil
 }
-
-// UnmarshalYAML reads a rate as a policy file has it.
-func (r *Rate) UnmarshalYAML(node *yaml.Node) error {
-	rate, err := policy.ParseRate(node.Value)
-	if err != nil || rate.Count == 0 {
-		return cmp.Or(err, errZero)
-	}
-	*r = Rate(rate.PerSecond())
-	return nil
-}
-
-// UnmarshalYAML reads a ratio as a policy file has it.
-func (r *Ratio) UnmarshalYAML(node *yaml.Node) error {
-	ratio, err := policy.ParseRatio(node.Value)
-	if err != nil || ratio == 0 {
-		return cmp.Or(err, errZero)
-	}
-	*r = Ratio(ratio)
-	return nil
-}
-
-var errZero = errors.New("must be above zero")
 
 func (p *Plan) fillDefaults(dir string) {
 	inDir := func(path string) string {
@@ -105,27 +79,8 @@ func (p *Plan) fillDefaults(dir string) {
 	}
 }
 
-// problems gathers what is wrong with a plan.
-type problems []string
-
-// require notes a problem at place unless ok holds.
-func (ps *problems) require(ok bool, place, format string, args ...any) {
-	if !ok {
-		*ps = append(*ps, place+": "+fmt.Sprintf(format, args...))
-	}
-}
-
-func (ps *problems) err() error {
-	if len(*ps) == 0 {
-		return nil
-	}
-	return errors.New(strings.Join(*ps, "\n  "))
-}
-
-func (ps *problems) times(place string, durations ...time.Duration) {
-	for _, d := range durations {
-		ps.require(d >= 0 && d <= longest, place, "%v must be above zero, and at most %v", d, longest)
-	}
+func (ps *problems) time(key string, d time.Duration) {
+	ps.require(d <= longest, key, "must be at most %v, not %v", longest, d)
 }
 
 func (ps *problems) rate(place string, r Rate) {
@@ -134,18 +89,19 @@ func (ps *problems) rate(place string, r Rate) {
 
 func names[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
-func (p *Plan) check() error {
-	var ps problems
-	ps.times("timeout, calm and settle", p.Timeout, p.Calm, p.Settle)
+func (p *Plan) check(ps *problems) {
+	ps.time("timeout", p.Timeout)
+	ps.time("calm", p.Calm)
+	ps.time("settle", p.Settle)
 	ps.require(len(p.Load) > 0, "load", "name at least one stream of calls")
 	ps.require(len(p.Drills) > 0, "drills", "list at least one")
 	for _, name := range names(p.Load) {
 		_, err := p.Load[name].target(p.Timeout).Endpoint()
-		ps.require(err == nil, "load."+name, "%v", err)
-		ps.rate("load."+name, p.Load[name].Rate)
+		ps.require(err == nil, keys.Child("load", name), "%v", err)
+		ps.rate(keys.Child("load", name), p.Load[name].Rate)
 	}
 	for _, name := range names(p.Dependencies) {
-		dep, place := p.Dependencies[name], "dependencies."+name
+		dep, place := p.Dependencies[name], keys.Child("dependencies", name)
 		ps.require((dep.Listen == "") == (dep.Upstream == "") && (dep.Listen == "") != (dep.Policy == ""),
 			place, "give either policy, or listen and upstream")
 		page, err := url.Parse(dep.Status)
@@ -154,13 +110,12 @@ func (p *Plan) check() error {
 	}
 	seen := map[string]bool{}
 	for i, d := range p.Drills {
-		place := fmt.Sprintf("drills[%d]", i)
+		place := keys.Item("drills", i)
 		ps.require(d.Name != "" && !seen[d.Name], place, "give it a name of its own")
 		seen[d.Name] = true
-		p.checkFault(&ps, place, d)
-		p.checkExpect(&ps, place+".expect", d)
+		p.checkFault(ps, place, d)
+		p.checkExpect(ps, place+".expect", d)
 	}
-	return ps.err()
 }
 
 func (p *Plan) checkLoadName(ps *problems, place, name string) {
@@ -169,11 +124,12 @@ func (p *Plan) checkLoadName(ps *problems, place, name string) {
 }
 
 func (p *Plan) checkFault(ps *problems, place string, d Drill) {
-	ps.times(place, d.For, d.Delay)
+	ps.time(place+".for", d.For)
+	ps.time(place+".delay", d.Delay)
 	ps.require((d.Slow != "") == (d.Delay != 0), place, "slow and delay go together")
 	for _, name := range names(d.Rates) {
 		p.checkLoadName(ps, place+".rates", name)
-		ps.rate(place+".rates."+name, d.Rates[name])
+		ps.rate(keys.Child(place+".rates", name), d.Rates[name])
 	}
 	kinds := slices.DeleteFunc([]string{d.Slow, d.Dead, d.Burst}, func(name string) bool { return name == "" })
 	switch {
@@ -192,16 +148,17 @@ func (p *Plan) checkFault(ps *problems, place string, d Drill) {
 
 func (p *Plan) checkExpect(ps *problems, place string, d Drill) {
 	e := d.Expect
-	ps.times(place, e.BreakerOpens, e.Recovers)
+	ps.time(place+".breaker_opens", e.BreakerOpens)
+	ps.time(place+".recovers", e.Recovers)
 	watches := e.BreakerOpens != 0 || e.Stampede != 0
 	ps.require(watches || e.Recovers != 0 || len(e.Load) > 0, place, "a drill that expects nothing cannot fail")
 	ps.require(!watches || p.Dependencies[d.Dependency()].Status != "",
 		place, "breaker_opens and stampede need a dependency that has a status page")
 	ps.require(e.Stampede == 0 || e.Recovers != 0, place, "stampede is watched for until the service recovers, so give recovers too")
 	for _, name := range names(e.Load) {
-		want, place := e.Load[name], place+".load."+name
+		want, place := e.Load[name], keys.Child(place+".load", name)
 		p.checkLoadName(ps, place, name)
-		ps.times(place, want.P99)
+		ps.time(place+".p99", want.P99)
 		ps.require(want != ExpectLoad{}, place, "expects nothing")
 		ps.require(want.Success <= 1, place, "success can be at most 100%%")
 		ps.require(want.Admitted == 0 || d.For > admittedFrom, place, "admitted needs a fault of over %v", admittedFrom)

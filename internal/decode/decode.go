@@ -1,4 +1,7 @@
-package policy
+// Package decode fills a struct from a YAML or JSON document, and tells of each
+// fault by its line and key. It refuses what it cannot read; whether the values
+// make sense is for its caller to say.
+package decode
 
 import (
 	"bytes"
@@ -10,61 +13,93 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/notation"
 	"github.com/spillway/spillway/internal/yamltree"
 )
 
-// policyDecoder fills a Config from a document. It refuses what it cannot
-// read, and what a Config cannot hold, such as a written zero. Whether the
-// values make sense is for validation to say.
-type policyDecoder struct {
-	file     string
+// Format describes one kind of file, whose Go form is a T.
+type Format[T any] struct{ Syntax }
+
+// Syntax is how a kind of file writes its values.
+type Syntax struct {
+	// Value sets to from one piece of text.
+	Value func(text string, to reflect.Value, about keys.Key) error
+	// Singles are the structs that are written as one piece of text.
+	Singles []reflect.Type
+	// Empty is the refusal of a file with nothing in it.
+	Empty string
+	// Quota bounds the items of type Counted: those written in place before the
+	// text is read, and those that an alias brings in as they are decoded.
+	Quota   yamltree.Quota
+	Counted reflect.Type
+}
+
+// IsSingle reports whether t is written as one piece of text.
+func (s *Syntax) IsSingle(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Slice, reflect.Map, reflect.Pointer:
+		return false
+	case reflect.Struct:
+		return slices.Contains(s.Singles, t)
+	}
+	return true
+}
+
+// Read decodes data, and reports whether it read enough to be worth validating.
+func (f *Format[T]) Read(data []byte, faults *Faults) (value T, whole bool) {
+	d := decoder{Syntax: &f.Syntax, faults: faults}
+	d.document(data, reflect.ValueOf(&value).Elem())
+	return value, !faults.Marked("") && !faults.Full() && d.counted <= f.Quota.Most
+}
+
+// Lines returns the line of each key that data holds.
+func (f *Format[T]) Lines(data []byte) Lines {
+	d := decoder{Syntax: &f.Syntax, faults: new(Faults), lines: Lines{}}
+	d.document(data, reflect.ValueOf(new(T)).Elem())
+	return d.lines
+}
+
+// Lines holds the lines of keys such as rules[0].timeout.
+type Lines map[string]int
+
+// Near returns the line of a key, or else of the nearest key around it, or 0.
+func (l Lines) Near(key string) (line int) {
+	for ; key != "" && line == 0; key = keys.Parent(key) {
+		line = l[key]
+	}
+	return line
+}
+
+type decoder struct {
+	*Syntax
 	known    keys.Cache
-	problems problemList
-	lines    map[string]int // filled if not nil
+	faults   *Faults
+	lines    Lines // filled if not nil
 	lastLine int
-	rules    int
+	counted  int
 }
 
-// ruleQuota covers the rules that are written in place. Those that an alias
-// brings in are counted as they are decoded.
-var ruleQuota = yamltree.Quota{
-	Lists: [][]string{{"inbound", "rules"}, {"outbound", "rules"}}, Most: MaxRules, Refusal: tooManyRules,
+func (d *decoder) refuse(key string, line int, format string, args ...any) {
+	d.faults.Add(Fault{line, key, fmt.Sprintf(format, args...)})
 }
 
-func newPolicyDecoder(file string) *policyDecoder {
-	return &policyDecoder{file: file, known: keys.Cache{}, problems: problemList{unread: map[string]bool{}}}
-}
-
-func (d *policyDecoder) refuse(key string, line int, format string, args ...any) {
-	if !d.problems.full() {
-		d.problems.unread[key] = true
-	}
-	d.problems.add(Place{d.file, line, key}, fmt.Sprintf(format, args...))
-}
-
-// document reports whether it read enough for validation to be of use.
-func (d *policyDecoder) document(data []byte) (cfg Config, whole bool) {
-	if len(data) > MaxSize {
-		d.refuse("", 0, "the policy is over 4 MiB, which is the limit")
-		return cfg, false
-	}
-	d.lastLine = 1 + bytes.Count(bytes.TrimRight(data, " \t\r\n"), []byte("\n"))
-	switch root, err := yamltree.Read(data, ruleQuota); {
+func (d *decoder) document(data []byte, to reflect.Value) {
+	d.known, d.lastLine = keys.Cache{}, 1+bytes.Count(bytes.TrimRight(data, " \t\r\n"), []byte("\n"))
+	switch root, err := yamltree.Read(data, d.Quota); {
 	case err != nil:
 		d.refuse("", err.Line, "%s", err.Message)
 	case root == nil:
-		d.refuse("", 1, "the policy is empty; write {} if you mean the defaults")
+		d.refuse("", 1, "%s", d.Empty)
 	default:
-		d.value("", root.Line, root, reflect.ValueOf(&cfg).Elem(), keys.Key{})
+		d.value("", root.Line, root, to, keys.Key{})
 	}
-	return cfg, !d.problems.unread[""] && !d.problems.full() && d.rules <= MaxRules
 }
 
-func (d *policyDecoder) value(key string, line int, n *yaml.Node, to reflect.Value, about keys.Key) {
+func (d *decoder) value(key string, line int, n *yaml.Node, to reflect.Value, about keys.Key) {
 	if d.lines != nil {
 		d.lines[key] = line
 	}
-	single := isSingleValue(to.Type())
+	single := d.IsSingle(to.Type())
 	switch {
 	case yamltree.IsNull(n):
 		// A section whose entries are all commented out is harmless, but one that
@@ -75,7 +110,7 @@ func (d *policyDecoder) value(key string, line int, n *yaml.Node, to reflect.Val
 	case single && n.Kind != yaml.ScalarNode:
 		d.refuse(key, line, "takes one value, not a list or a mapping; put quotes around text that begins with [ or {")
 	case single:
-		if err := readValue(n.Value, to, about); err != nil {
+		if err := d.Value(n.Value, to, about); err != nil {
 			d.refuse(key, line, "%v", err)
 		}
 	case to.Kind() == reflect.Slice:
@@ -99,7 +134,7 @@ func (d *policyDecoder) value(key string, line int, n *yaml.Node, to reflect.Val
 }
 
 // entry reads a member of a list or a map, where null cannot mean "left out".
-func (d *policyDecoder) entry(key string, line int, n *yaml.Node, to reflect.Value) {
+func (d *decoder) entry(key string, line int, n *yaml.Node, to reflect.Value) {
 	if yamltree.IsNull(n) {
 		d.refuse(key, line, "has no value; give it one, or remove it")
 		return
@@ -108,9 +143,9 @@ func (d *policyDecoder) entry(key string, line int, n *yaml.Node, to reflect.Val
 }
 
 // mechanism reads a mapping of settings, or on or off.
-func (d *policyDecoder) mechanism(key string, line int, n *yaml.Node, to reflect.Value, about keys.Key) {
+func (d *decoder) mechanism(key string, line int, n *yaml.Node, to reflect.Value, about keys.Key) {
 	to.Set(reflect.New(to.Type().Elem()))
-	switch on, isToggle := readToggle(n.Value); {
+	switch on, isToggle := notation.Toggle(n.Value); {
 	case about.Off && isToggle:
 		to.Elem().FieldByName("Off").SetBool(!on)
 	case about.Off && n.Kind != yaml.MappingNode:
@@ -121,9 +156,9 @@ func (d *policyDecoder) mechanism(key string, line int, n *yaml.Node, to reflect
 }
 
 // list takes one item on its own as a list of one.
-func (d *policyDecoder) list(key string, line int, n *yaml.Node, to reflect.Value, about keys.Key) {
+func (d *decoder) list(key string, line int, n *yaml.Node, to reflect.Value, about keys.Key) {
 	items := n.Content
-	if about.Off && isOffWord(n.Value) {
+	if about.Off && notation.IsOff(n.Value) {
 		items = nil
 	} else if n.Kind != yaml.SequenceNode {
 		items = []*yaml.Node{n}
@@ -131,9 +166,9 @@ func (d *policyDecoder) list(key string, line int, n *yaml.Node, to reflect.Valu
 	if len(items) == 0 && about.Filled {
 		d.refuse(key, line, "is an empty list; name at least one, or remove the key to take the default")
 	}
-	if to.Type().Elem() == reflect.TypeFor[Rule]() {
-		if d.rules += len(items); d.rules > MaxRules {
-			d.refuse(key, line, tooManyRules, d.rules)
+	if to.Type().Elem() == d.Counted {
+		if d.counted += len(items); d.counted > d.Quota.Most {
+			d.refuse(key, line, d.Quota.Refusal, d.counted)
 			return
 		}
 	}
@@ -143,41 +178,40 @@ func (d *policyDecoder) list(key string, line int, n *yaml.Node, to reflect.Valu
 	}
 }
 
-func (d *policyDecoder) fields(key string, n *yaml.Node, to reflect.Value) {
+func (d *decoder) fields(key string, n *yaml.Node, to reflect.Value) {
 	known := d.known.Of(to.Type())
 	for _, pair := range d.pairs(key, n) {
 		child := keys.Child(key, pair.Key)
 		switch i := slices.IndexFunc(known, func(k keys.Key) bool { return k.Name == pair.Key }); {
-		case child == "version" && pair.Value.Value == "0":
 		case i >= 0:
 			d.value(child, pair.Line, pair.Value, to.Field(known[i].Index), known[i])
 		case key == "" && (strings.HasPrefix(pair.Key, "x-") || pair.Key == "$schema"):
 			// These hold anchors, and tell an editor where the schema is.
-		case d.problems.full():
-			d.problems.found.More++
+		case d.faults.Full():
+			d.faults.More++
 		default:
 			names := d.keyNames(to.Type())
-			advice := adviseWord(pair.Key, names)
+			advice := Advise(pair.Key, names)
 			if pair.Value.Anchor != "" && key == "" {
 				advice = "begin a key that only holds anchors with x-"
 			} else if strings.Contains(pair.Key, ":") {
 				advice = "put a space after the colon"
 			}
 			d.refuse(child, pair.Line, "unknown key; %s", advice)
-			if meant := nearestWord(pair.Key, names); meant != "" {
-				d.problems.unread[keys.Child(key, meant)] = true
+			if meant := Nearest(pair.Key, names); meant != "" {
+				d.faults.Mark(keys.Child(key, meant))
 			}
 		}
 	}
 }
 
-func (d *policyDecoder) pairs(key string, n *yaml.Node) []yamltree.Pair {
+func (d *decoder) pairs(key string, n *yaml.Node) []yamltree.Pair {
 	return yamltree.Pairs(n, func(name string, err yamltree.Error) {
 		d.refuse(keys.Child(key, name), err.Line, "%s", err.Message)
 	})
 }
 
-func (d *policyDecoder) keyNames(t reflect.Type) []string {
+func (d *decoder) keyNames(t reflect.Type) []string {
 	var names []string
 	for _, k := range d.known.Of(t) {
 		names = append(names, k.Name)
