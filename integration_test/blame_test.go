@@ -26,9 +26,13 @@ func TestRequestsThatCannotBeSentOpenNoBreaker(t *testing.T) {
 	l := connect(t, http1, e, nil, always(200))
 	c := (&service{}).connect(t, e, nil)
 	plain, closed := &http.Client{Transport: httpmw.Transport(e, nil)}, closedPort(t)
+	toLive, live := httpServer(t, http1, e, nil, http.NotFoundHandler())
 	for range 5 {
 		equal(t, "HTTP fails", l.call(t.Context(), "X-Name", "a\nb").err != nil, true)
 		equal(t, "a bad name fails", l.call(t.Context(), "X Name", "a").err != nil, true)
+		tabbed := request(t.Context(), http.MethodGet, live, nil)
+		tabbed.URL.RawQuery = "q=a\tb"
+		equal(t, "a bad query fails", fetch(toLive, tabbed).err != nil, true)
 		equal(t, "a bad scheme fails", fetch(plain, request(t.Context(), http.MethodGet, "ftp://"+closed, nil)).err != nil, true)
 		_, err := c.UnaryCall(t.Context(), &pb.SimpleRequest{ResponseStatus: &pb.EchoStatus{Message: "\xff"}})
 		equal(t, "gRPC fails", err != nil, true)

@@ -7,12 +7,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/spillway/spillway/httpmw"
@@ -243,6 +245,25 @@ func TestARulesTimeoutHoldsUnderADeadlineThatLifts(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer time.AfterFunc(10*time.Second, cancel).Stop()
 	equal(t, "error", fetch(c, request(ctx, http.MethodGet, front, nil)).err, io.ErrUnexpectedEOF)
+}
+
+func TestContextsUnderADeadlineThatLiftsEndAsUsual(t *testing.T) {
+	serve := func(ctx context.Context, t *testing.T) (err error) {
+		handler := httpmw.Middleware(engine(t, "{}"))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			child, cancel := context.WithTimeout(r.Context(), time.Hour)
+			defer cancel()
+			<-child.Done()
+			err = child.Err()
+		}))
+		handler.ServeHTTP(httptest.NewRecorder(), request(ctx, http.MethodGet, "/", nil, "X-Request-Timeout-Ms", "400", "X-Body-Timeout-Ms", "none"))
+		return err
+	}
+	synctest.Test(t, func(t *testing.T) {
+		equal(t, "at the deadline", serve(t.Context(), t), context.DeadlineExceeded)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(100*time.Millisecond, cancel)
+		equal(t, "when the caller leaves", serve(ctx, t), context.Canceled)
+	})
 }
 
 func TestTheRestOfACutUploadIsNotServedAsARequest(t *testing.T) {

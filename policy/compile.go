@@ -26,14 +26,7 @@ type section struct {
 	table    *match.Table
 	rules    []rule
 	fallback rule
-	// byShape finds an HTTP pattern again, for routes that outlive a policy.
-	byShape map[string]rulePattern
-	limits  []rateLimit
-}
-
-type rulePattern struct {
-	*rule
-	text string
+	limits   []rateLimit
 }
 
 type rule struct {
@@ -67,12 +60,8 @@ func (e *Engine) compileSection(c *compiled, s *section, from *Section, directio
 	s.fallback = compileRule(&from.Defaults)
 	s.limits = e.compileLimits(c, from.Limits, string(direction)+":", c.scale(""), s.fallback.shadow)
 	s.rules = make([]rule, len(from.Rules))
-	s.byShape = map[string]rulePattern{}
 	for i := range from.Rules {
 		s.rules[i] = compileRule(&from.Rules[i])
-		for _, pattern := range from.Rules[i].HTTP {
-			s.byShape[match.Shape(pattern)] = rulePattern{&s.rules[i], pattern}
-		}
 	}
 }
 

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,10 +49,9 @@ func (c *compiled) ruleFor(kind int, key routeKey) (*rule, bool) {
 	case protocol == Func:
 		pattern = s.table.Func(key.method)
 	case key.pattern != "" && key.target != " ":
-		if found, ok := s.byShape[key.pattern]; ok {
-			return found.rule, true
+		if pattern = s.table.ByShape(key.pattern); pattern == nil {
+			return &s.fallback, false
 		}
-		return &s.fallback, false
 	}
 	if pattern != nil {
 		return &s.rules[pattern.Rule], true
@@ -69,7 +67,10 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 		Service: c.Service, Direction: direction, Protocol: protocol, Rule: rule.Name,
 		Target: printable(strings.TrimSpace(r.key.target)), Method: printable(r.key.method),
 	}
-	pattern := cmp.Or(c.section(direction).byShape[r.key.pattern].text, r.key.pattern)
+	pattern := r.key.pattern
+	if written := c.section(direction).table.ByShape(pattern); written != nil {
+		pattern = written.Text
+	}
 	if r.key.target == overflow {
 		info.Target, info.Method = other, other
 	} else if i := strings.IndexByte(pattern, '/'); i >= 0 {

@@ -25,7 +25,12 @@ type Watchdog struct {
 // zero, or once it has been disarmed in time.
 func Watch(parent context.Context, limit time.Duration, shown time.Time) *Watchdog {
 	w := &Watchdog{limit: limit, shown: shown}
-	w.Context, w.cancel = context.WithCancelCause(parent)
+	// A deadline that shows must end as any other does. That costs more.
+	if shown.IsZero() {
+		w.Context, w.cancel = context.WithCancelCause(parent)
+	} else {
+		w.Context, w.cancel = withFuse(parent)
+	}
 	w.timer = time.AfterFunc(limit, func() { w.cancel(context.DeadlineExceeded) })
 	return w
 }

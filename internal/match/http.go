@@ -31,6 +31,7 @@ func (t *Table) AddHTTP(pattern string, rule int) error {
 		return &ClashError{Text: pattern, Other: other, Same: p.Covers(other)}
 	}
 	t.shelves.add(p)
+	put(&t.shapes, p.Shape, p)
 	t.impliedPorts = t.impliedPorts || strings.HasSuffix(p.Host, ":443") || strings.HasSuffix(p.Host, ":80")
 	trees := t.anyHost
 	if p.Host != "" {
@@ -50,6 +51,9 @@ func (t *Table) AddHTTP(pattern string, rule int) error {
 	trees[p.Verb].insert(p)
 	return nil
 }
+
+// ByShape returns the HTTP pattern that has the given Shape, or nil.
+func (t *Table) ByShape(shape string) *Pattern { return t.shapes[shape] }
 
 func (n *node) insert(p *Pattern) {
 	for _, s := range p.segments {

@@ -11,6 +11,7 @@ type Table struct {
 	hosts   map[string]verbs // by "host" or "host:port"
 	anyHost verbs
 	shelves shelves
+	shapes  map[string]*Pattern
 	methods names
 	funcs   names
 	// impliedPorts says that some pattern names a port which URLs leave out.
@@ -21,7 +22,7 @@ type Table struct {
 type Pattern struct {
 	// Rule is the number that the pattern was added with.
 	Rule int
-	// Text is the pattern as written, and Shape is Shape of it.
+	// Text is the pattern as written, and Shape lacks the names of its wildcards.
 	Text, Shape string
 	// Verb, Host and Path are the parts of an HTTP pattern. An empty Verb or
 	// Host matches any.

@@ -37,15 +37,12 @@ var (
 // the habits of other routers, such as /:id and /*, which ServeMux would take
 // as literal text and so never match.
 func ParseHTTP(text string) (*Pattern, error) {
-	p := &Pattern{Text: text, Shape: Shape(text)}
+	p := &Pattern{Text: text, Shape: wildcardName.ReplaceAllLiteralString(text, "{")}
 	if err := p.parse(); err != nil {
 		return nil, fmt.Errorf("%q is not an HTTP pattern: %w", text, err)
 	}
 	return p, nil
 }
-
-// Shape returns an HTTP pattern without the names of its wildcards.
-func Shape(text string) string { return wildcardName.ReplaceAllLiteralString(text, "{") }
 
 func (p *Pattern) parse() error {
 	target := strings.TrimSpace(p.Text)
