@@ -60,6 +60,13 @@ type signalled interface {
 // link gRPC and protobuf into programs that use neither.
 func grpcCode(err error) (Status, bool) {
 	for ; err != nil; err = errors.Unwrap(err) {
+		if joined, ok := err.(interface{ Unwrap() []error }); ok {
+			for _, part := range joined.Unwrap() {
+				if code, ok := grpcCode(part); ok {
+					return code, true
+				}
+			}
+		}
 		value := reflect.ValueOf(err)
 		if value.NumMethod() < 2 {
 			continue

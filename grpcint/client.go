@@ -106,15 +106,30 @@ func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) (
 		return r
 	}
 	r.Err, r.Result = err, result(err, got.trailer)
-	if req, ok := u.req.(proto.Message); ok && r.Result.Status == classify.Internal {
-		// A request that cannot be encoded, as with a user's invalid UTF-8, never left.
-		if _, err := proto.Marshal(req); err != nil {
-			r.Result.Class = classify.Ignored
-		}
+	// gRPC gives trailers, if only empty ones, to any call that had a stream.
+	if r.Result.Status == classify.Internal && (got.trailer == nil && hasMetadata(ctx) || unencodable(u.req)) {
+		r.Result.Class = classify.Ignored
 	}
 	// gRPC names the peer as soon as it has a stream to it.
 	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer != nil && got.peer.Addr == nil
 	return r
+}
+
+// unencodable is true of a request with a user's invalid UTF-8, for one.
+func unencodable(req any) bool {
+	m, ok := req.(proto.Message)
+	if !ok {
+		return false
+	}
+	_, err := proto.Marshal(m)
+	return err != nil
+}
+
+// hasMetadata tells who is to blame for an INTERNAL that came before any stream:
+// that is how gRPC refuses metadata that is malformed, or too large for the peer.
+func hasMetadata(ctx context.Context) bool {
+	_, ok := metadata.FromOutgoingContext(ctx)
+	return ok
 }
 
 func (unaryCarrier) Fail(_ unary, fault classify.Status) unaryReply {

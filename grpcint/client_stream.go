@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
@@ -97,6 +98,9 @@ func (streamCarrier) Send(ctx context.Context, s *clientStream, attempt policy.A
 	if err != nil {
 		r := streamReply{Err: err, Result: result(err, nil)}
 		r.Result.Unsent = stream == nil && r.Result.Status == classify.Unavailable
+		if stream == nil && r.Result.Status == classify.Internal && hasMetadata(ctx) {
+			r.Result.Class = classify.Ignored
+		}
 		return r
 	}
 	return streamReply{Answer: &opened{stream, ctx}, Open: true}
@@ -125,6 +129,9 @@ func (s *clientStream) SendMsg(m any) error {
 		c.lease.End(classify.Result{Class: classify.Ignored, Status: classify.Status(status.Code(err))}, err)
 	} else if !s.desc.ClientStreams {
 		request := m
+		if message, ok := m.(proto.Message); ok { // Its owner may go on to reuse it.
+			request = proto.Clone(message)
+		}
 		s.request.Store(&request)
 	}
 	return err

@@ -21,12 +21,15 @@ import (
 
 var errNotProto = errors.New("its messages are not protocol buffers")
 
+// The packages whose call options are known.
+var grpcPackage, ownPackage = reflect.TypeFor[grpc.EmptyCallOption]().PkgPath(), reflect.TypeFor[idempotentOption]().PkgPath()
+
 // stored is a whole reply. It holds the connection because the key holds that
 // one's address, which must not pass to another with other credentials.
 type stored struct {
-	cc     *grpc.ClientConn
-	reply  []byte
-	header headers.Frozen
+	cc              *grpc.ClientConn
+	reply           []byte
+	header, trailer headers.Frozen
 }
 
 func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint) bool {
@@ -41,6 +44,11 @@ func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint
 	f.AddHeaders(md)
 	authority, _ := option[grpc.AuthorityOverrideCallOption](u.opts)
 	f.Add(authority.Authority)
+	for _, opt := range u.opts {
+		if t := reflect.TypeOf(opt); t.PkgPath() != grpcPackage && t.PkgPath() != ownPackage {
+			f.Doubt(t)
+		}
+	}
 	// Credentials given to one call are that caller's, and cannot be told apart
 	// without fetching them.
 	_, personal := option[grpc.PerRPCCredsCallOption](u.opts)
@@ -56,8 +64,8 @@ func (unaryCarrier) Keep(u unary, answer *received, keep func(policy.Kept)) {
 	}
 	reply, isProto := got.(proto.Message)
 	header := answer.header
-	if !isProto || proto.Size(reply) > policy.MaxKept || slices.Contains(header[keyFallback], string(policy.FallbackStatic)) {
-		keep(policy.Kept{})
+	if standIn := slices.Contains(header[keyFallback], string(policy.FallbackStatic)); standIn || !isProto || proto.Size(reply) > policy.MaxKept {
+		keep(policy.Kept{Inconclusive: standIn})
 		return
 	}
 	encoded, err := proto.MarshalOptions{UseCachedSize: true}.Marshal(reply)
@@ -65,8 +73,8 @@ func (unaryCarrier) Keep(u unary, answer *received, keep func(policy.Kept)) {
 		keep(policy.Kept{})
 		return
 	}
-	copied := &stored{u.cc, encoded, headers.Freeze(header)}
-	kept := policy.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size()}
+	copied := &stored{u.cc, encoded, headers.Freeze(header), headers.Freeze(answer.trailer)}
+	kept := policy.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size() + copied.trailer.Size()}
 	if age := header["age"]; len(age) > 0 {
 		kept.Age, _ = classify.Count(age[0], time.Second)
 	}
@@ -79,7 +87,7 @@ func (unaryCarrier) Restore(u unary, kept policy.Kept, served policy.Served) una
 	if !isProto {
 		return unaryReply{Err: errNotProto}
 	}
-	got := &received{header: copied.header.Thaw()}
+	got := &received{header: copied.header.Thaw(), trailer: copied.trailer.Thaw()}
 	if served.Kind != "" {
 		got.header.Set(keyFallback, string(served.Kind))
 		got.header.Set("age", strconv.Itoa(int(served.Age/time.Second)))

@@ -83,15 +83,17 @@ func methodName(fullMethod string) string { return strings.TrimPrefix(fullMethod
 
 // tell adds what the peer is to know of an attempt. gRPC sends the deadline.
 func tell(ctx context.Context, attempt *policy.Attempt) context.Context {
-	if attempt.Retry == 0 && attempt.Key == "" && !attempt.Scrub {
+	if attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (policy.Scrub{}) {
 		return ctx
 	}
 	md, ok := metadata.FromOutgoingContext(ctx)
 	if !ok {
 		md = metadata.MD{}
 	}
-	if attempt.Scrub {
+	if attempt.Scrub.Priority {
 		md.Delete(policy.HeaderPriority)
+	}
+	if attempt.Scrub.Caller {
 		md.Delete(policy.HeaderCaller)
 	}
 	if attempt.Retry > 0 {

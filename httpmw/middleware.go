@@ -46,7 +46,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	describe(&call, r, r.Host)
 	call.Timeout, call.HasTimeout = timeout(r.Header)
 	if call.Timeout >= time.Millisecond {
-		if whole := first(r.Header, headerBodyTimeout); whole != "" {
+		// The deadline of an upgrade is for its handshake, as in net/http's client.
+		if len(r.Header["Upgrade"]) > 0 {
+			call.Begin, call.HasTimeout = call.Timeout, false
+		} else if whole := first(r.Header, headerBodyTimeout); whole != "" {
 			call.Begin = call.Timeout
 			call.Timeout, call.HasTimeout = classify.Count(whole, time.Millisecond)
 		}

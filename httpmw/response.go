@@ -118,9 +118,21 @@ func (r *response) body() io.Writer {
 	return r.writer
 }
 
-func (r *response) Write(p []byte) (int, error)           { return r.body().Write(p) }
-func (r *response) WriteString(s string) (int, error)     { return io.WriteString(r.body(), s) }
-func (r *response) ReadFrom(src io.Reader) (int64, error) { return io.Copy(r.body(), src) }
+func (r *response) Write(p []byte) (int, error)       { return r.body().Write(p) }
+func (r *response) WriteString(s string) (int, error) { return io.WriteString(r.body(), s) }
+
+// ReadFrom begins the answer only once src has given something. Like net/http,
+// it copies the start by hand, and leaves the rest to sendfile.
+func (r *response) ReadFrom(src io.Reader) (n int64, err error) {
+	const start = 512
+	if r.status == 0 {
+		if n, err = io.Copy(struct{ io.Writer }{r}, io.LimitReader(src, start)); n < start || err != nil {
+			return n, err
+		}
+	}
+	rest, err := io.Copy(r.body(), src)
+	return n + rest, err
+}
 
 func (r *response) Flush() { _ = r.FlushError() } // http.Flusher has no error to give.
 

@@ -99,11 +99,13 @@ func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)
 // storable applies HTTP's caching rules, and returns the ages that they give.
 // An answer that is fit only for identical requests in flight is never stale.
 func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool) {
+	if first(resp.Header, policy.HeaderFallback) == string(policy.FallbackStatic) {
+		return policy.Kept{Inconclusive: true}, false
+	}
 	control := parseCacheControl(resp.Header)
 	if resp.StatusCode < http.StatusOK || control.noStore || control.private ||
 		resp.ContentLength > policy.MaxKept || len(resp.Trailer) > 0 ||
-		strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream) ||
-		first(resp.Header, policy.HeaderFallback) == string(policy.FallbackStatic) {
+		strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream) {
 		return kept, false
 	}
 	for name := range members(resp.Header["Vary"]) {
@@ -180,7 +182,7 @@ func (r *recorder) Read(p []byte) (int, error) {
 			r.kept.Size += cap(r.stored.body)
 			r.finish(r.kept)
 		} else if err != nil {
-			r.finish(policy.Kept{Cut: true})
+			r.finish(policy.Kept{Inconclusive: true})
 		}
 	}
 	return n, err
@@ -205,7 +207,7 @@ func (r *recorder) Close() error {
 	r.reading.Lock()
 	defer r.reading.Unlock()
 	if r.keep != nil {
-		r.finish(policy.Kept{Cut: true})
+		r.finish(policy.Kept{Inconclusive: true})
 	}
 	return err
 }

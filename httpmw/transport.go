@@ -162,7 +162,7 @@ func (*transport) Copy(out outgoing) outgoing {
 
 // tell returns the request's headers with what the peer is to know of an attempt.
 func tell(req *http.Request, attempt *policy.Attempt) http.Header {
-	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && !attempt.Scrub && !attempt.Racing {
+	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (policy.Scrub{}) && !attempt.Racing {
 		return req.Header
 	}
 	header := maps.Clone(req.Header)
@@ -186,8 +186,10 @@ func tell(req *http.Request, attempt *policy.Attempt) http.Header {
 	if attempt.Key != "" {
 		header.Set(policy.HeaderIdempotencyKey, attempt.Key)
 	}
-	if attempt.Scrub {
+	if attempt.Scrub.Priority {
 		delete(header, policy.HeaderPriority)
+	}
+	if attempt.Scrub.Caller {
 		delete(header, policy.HeaderCaller)
 	}
 	if redirectedAway(req) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
@@ -50,6 +51,9 @@ func stalled(req *http.Request) bool {
 func unsendable(req *http.Request, err error) bool {
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) {
 		return false // The base transport may know other schemes.
+	}
+	if strings.Contains(err.Error(), "request header list larger") { // HTTP/2 exports no value for it.
+		return true
 	}
 	invalid := func(value string) bool { return !httpguts.ValidHeaderFieldValue(value) }
 	for name, values := range req.Header {

@@ -4,11 +4,15 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -152,4 +156,81 @@ func TestAnotherSchemesFailuresCount(t *testing.T) {
 		fetch(c, request(t.Context(), http.MethodGet, "http+unix://socket/", nil))
 	}
 	equal(t, "state", state(t, e), policy.StateOpen)
+}
+
+func TestMetadataThatCannotBeSentOpensNoBreaker(t *testing.T) {
+	each(t, grpcKinds, func(t *testing.T, k kind) {
+		l := connect(t, k, engine(t, "{}"), nil, always(200))
+		var bad answer
+		for range 10 {
+			bad = l.call(t.Context(), "x-user-name", "José")
+		}
+		if a := l.call(t.Context()); a.err != nil {
+			t.Errorf("a good call: %v (server saw %d; bad calls: %v)", a.err, l.count(), bad.err)
+		}
+	})
+}
+
+func TestHeadersTooLargeToSendOpenNoBreaker(t *testing.T) {
+	s := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	s.EnableHTTP2, s.Config.MaxHeaderBytes = true, 8<<10
+	s.StartTLS()
+	defer s.Close()
+	c := &http.Client{Transport: httpmw.Transport(engine(t, "{}"), s.Client().Transport)}
+	fetch(c, request(t.Context(), http.MethodGet, s.URL, nil))
+	for range 4 {
+		equal(t, "it fails", fetch(c, request(t.Context(), http.MethodGet, s.URL, nil, "Cookie", strings.Repeat("a", 16<<10))).err != nil, true)
+	}
+	if a := fetch(c, request(t.Context(), http.MethodGet, s.URL, nil)); a.err != nil {
+		t.Errorf("a good call: %v", a.err)
+	}
+}
+
+func TestAJoinedStatusMeansItsCode(t *testing.T) {
+	e := engine(t, "{}")
+	var err error
+	for range 11 {
+		_, err = policy.Do(t.Context(), e, "x", func(context.Context) (int, error) {
+			return 0, fmt.Errorf("%w: %w", errors.New("no such user"), status.Error(codes.NotFound, "nope"))
+		})
+	}
+	equal(t, "refusal", refusal(err), "")
+}
+
+// trickle answers after 50 ms, with a body that takes so many times 20 ms more.
+func trickle(hits *atomic.Int64, rows int) http.RoundTripper {
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		hits.Add(1)
+		time.Sleep(50 * time.Millisecond)
+		return &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Request: r, Body: io.NopCloser(&slowRows{r.Context(), rows})}, nil
+	})
+}
+
+type slowRows struct {
+	ctx  context.Context
+	left int
+}
+
+func (s *slowRows) Read(p []byte) (int, error) {
+	if s.left--; s.left < 0 {
+		return 0, io.EOF
+	}
+	select {
+	case <-s.ctx.Done():
+		return 0, s.ctx.Err()
+	case <-time.After(20 * time.Millisecond):
+		return copy(p, "row\n"), nil
+	}
+}
+
+func TestShortDeadlinesOnAHealthyDownloadOpenNoBreaker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := engine(t, "{}")
+		c := &http.Client{Transport: httpmw.Transport(e, trickle(new(atomic.Int64), 50))}
+		equal(t, "error", fetch(c, request(t.Context(), http.MethodGet, "http://127.0.0.1/", nil)).err, nil)
+		for range 12 {
+			equal(t, "error", fetch(c, request(within(t, 500*time.Millisecond), http.MethodGet, "http://127.0.0.1/", nil)).err, context.DeadlineExceeded)
+		}
+		equal(t, "breaker", state(t, e), policy.StateClosed)
+	})
 }

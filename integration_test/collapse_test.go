@@ -8,7 +8,15 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"google.golang.org/grpc"
+	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/spillway/spillway/httpmw"
+	"github.com/spillway/spillway/policy"
 )
 
 func TestIdenticalReadsCollapseAndSurviveTheirLeader(t *testing.T) {
@@ -135,4 +143,58 @@ func TestAFollowerDoesNotGetWhatWasMeantForItsLeader(t *testing.T) {
 		equal(t, name, call(t.Context(), test.follower).status, 200)
 		leader.Wait()
 	}
+}
+
+func TestCollapsedReadsShareAnAttemptTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := outbound(t, "collapse: true, attempt_timeout: 100ms, retry: off")
+		start := time.Now()
+		var all sync.WaitGroup
+		for range 8 {
+			all.Go(func() {
+				_, _, err := policy.DoWith(within(t, 5*time.Second), e, "hung", func(ctx context.Context) (int, error) {
+					<-ctx.Done()
+					return 0, ctx.Err()
+				}, policy.Options[int]{Key: "k"})
+				equal(t, "error", err, context.DeadlineExceeded)
+			})
+		}
+		all.Wait()
+		equal(t, "the longest wait", time.Since(start), 100*time.Millisecond)
+	})
+}
+
+func TestFollowersWaitForASlowBodyOnlyIfTimeIsShort(t *testing.T) {
+	for timeout, sent := range map[string]int64{"600ms": 1, "1m": 5} {
+		synctest.Test(t, func(t *testing.T) {
+			var hits atomic.Int64
+			c := &http.Client{Transport: httpmw.Transport(outbound(t, "collapse: true, timeout: "+timeout), trickle(&hits, 18))}
+			var all sync.WaitGroup
+			for range 5 {
+				all.Go(func() {
+					equal(t, "error", fetch(c, request(t.Context(), http.MethodGet, "http://127.0.0.1/", nil)).err, nil)
+				})
+			}
+			all.Wait()
+			equal(t, "calls sent with a timeout of "+timeout, hits.Load(), sent)
+		})
+	}
+}
+
+func TestFollowersGetTrailers(t *testing.T) {
+	s := &service{unary: func(ctx context.Context, _ *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+		time.Sleep(100 * time.Millisecond)
+		_ = grpc.SetTrailer(ctx, metadata.Pairs("next-page", "2"))
+		return new(pb.SimpleResponse), nil
+	}}
+	c := s.connect(t, outbound(t, "reads: true, collapse: true"), nil)
+	var all sync.WaitGroup
+	for range 3 {
+		all.Go(func() {
+			var md metadata.MD
+			_, _ = c.UnaryCall(t.Context(), new(pb.SimpleRequest), grpc.Trailer(&md))
+			equal(t, "trailers", len(md["next-page"]), 1)
+		})
+	}
+	all.Wait()
 }

@@ -288,3 +288,32 @@ func TestTheRestOfACutUploadIsNotServedAsARequest(t *testing.T) {
 	_, _ = io.Copy(io.Discard, conn)
 	equal(t, "requests", hits.Load(), 1)
 }
+
+func TestQueueingCountsAgainstADeadlineThatLifts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var had time.Duration
+		handler := httpmw.Middleware(inbound(t, "limits: [{rate: 2/s, algorithm: leaky_bucket, max_wait: 1s}]"))(
+			http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { had = left(r.Context()) }))
+		serve := func(ms string) int {
+			w := httptest.NewRecorder()
+			handler.ServeHTTP(w, request(t.Context(), http.MethodPost, "/", nil, "X-Request-Timeout-Ms", ms, "X-Body-Timeout-Ms", "none"))
+			return w.Code
+		}
+		equal(t, "the first", serve("100"), http.StatusOK)
+		equal(t, "one that cannot wait its turn", serve("100"), http.StatusTooManyRequests)
+		equal(t, "one that can", serve("800"), http.StatusOK)
+		equal(t, "its time left", had.Round(time.Millisecond), 300*time.Millisecond)
+	})
+}
+
+func TestAFaultsDelayComesOffThePeersDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var told string
+		e := outbound(t, "timeout: 500ms, fault: {delay: 400ms, until: 2000-01-02T00:00:00Z}")
+		fetch(&http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
+			told = r.Header.Get("X-Request-Timeout-Ms")
+			return &http.Response{StatusCode: http.StatusOK}, nil
+		}))}, request(t.Context(), http.MethodGet, "http://127.0.0.1/", nil))
+		equal(t, "milliseconds told", told, "100")
+	})
+}

@@ -340,3 +340,16 @@ func TestInjectedFaults(t *testing.T) {
 		}
 	})
 }
+
+func TestAPeersDefaultLeavesTheLastGoodAnswer(t *testing.T) {
+	each(t, oneShot, func(t *testing.T, k kind) {
+		server := inbound(t, "limits: [{rate: 1/h}], fallback: {static: {body: '{}'}}")
+		l := connect(t, k, outbound(t, "reads: true, fallback: {stale: 1m}"), server, always(200))
+		l.call(t.Context())
+		equal(t, "second", l.call(t.Context()).fallback, "static")
+		l.kill()
+		if a := l.call(t.Context()); a.fallback != "stale" {
+			t.Errorf("the last good answer is gone: %v", a.err)
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"slices"
@@ -193,4 +194,39 @@ func TestEventsBelowAHandlerCarryItsTraceparent(t *testing.T) {
 		}).call(t.Context(), "Traceparent", "parent")
 		equal(t, "a trip, then a reject", slices.Equal(traced, []policy.EventKind{policy.EventBreaker, policy.EventReject}), true)
 	})
+}
+
+type stall struct{ ctx context.Context }
+
+func (s stall) Read([]byte) (int, error) { <-s.ctx.Done(); return 0, s.ctx.Err() }
+
+func TestACopyThatWroteNothingHasNotAnswered(t *testing.T) {
+	each(t, httpKinds, func(t *testing.T, k kind) {
+		c, u := httpServer(t, k, nil, inbound(t, "timeout: 50ms"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(w, stall{r.Context()})
+		}))
+		if a := fetch(c, request(t.Context(), http.MethodGet, u, nil)); a.status != 504 || a.err != nil {
+			t.Errorf("got %d, %v; want 504", a.status, a.err)
+		}
+	})
+}
+
+func TestAnUpgradeOutlivesItsHandshakeDeadline(t *testing.T) {
+	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, buffered, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		_, _ = io.Copy(conn, buffered)
+	}))
+	defer echo.Close()
+	c, front := proxyTo(t, engine(t, "{}"), echo.URL)
+	resp, err := c.Do(request(t.Context(), http.MethodGet, front, nil, "Connection", "Upgrade", "Upgrade", "websocket", "X-Request-Timeout-Ms", "1000"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	time.Sleep(1200 * time.Millisecond)
+	_, _ = io.WriteString(resp.Body.(io.Writer), "ping\n")
+	line, _ := bufio.NewReader(resp.Body).ReadString('\n')
+	equal(t, "echo", line, "ping\n")
 }

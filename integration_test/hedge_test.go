@@ -1,14 +1,18 @@
 package integration_test
 
 import (
+	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/spillway/spillway/httpmw"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -116,4 +120,29 @@ func TestABreakerThatIsPinnedClosedLetsCallsBeHedged(t *testing.T) {
 	equal(t, "apply", e.Apply(parse(t, "outbound: {defaults: {timeout: 300ms, breaker: {force: closed}, "+hedging+"}}")), nil)
 	l.call(t.Context())
 	equal(t, "hedges", onlyRoute(t, e).Hedges, 1)
+}
+
+func TestHedgedDefaultTimeoutIsATimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := engine(t, "outbound: {defaults: {hedge: {after: 20ms}, fallback: {static: {body: x}}}}")
+		c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
+			<-r.Context().Done()
+			return nil, r.Context().Err()
+		}))}
+		if a := fetch(c, request(t.Context(), http.MethodGet, "http://127.0.0.1/", nil)); a.fallback != "static" {
+			t.Errorf("no fallback: %v", a.err)
+		}
+	})
+}
+
+func TestARefusedHedgeSpendsNoBudget(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := engine(t, "outbound: {defaults: {idempotent: true, bulkhead: {max: 1}, hedge: {after: 1ms}}}")
+		for range 25 {
+			_, _ = policy.Do(t.Context(), e, "x", func(context.Context) (int, error) { time.Sleep(2 * time.Millisecond); return 0, nil })
+		}
+		n := 0
+		_, _ = policy.Do(t.Context(), e, "x", func(context.Context) (int, error) { n++; return 0, errors.New("x") })
+		equal(t, "attempts, with no hedge or retry ever sent", n, 3)
+	})
 }

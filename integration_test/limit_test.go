@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -188,4 +189,25 @@ func TestShadowModeRefusesNothing(t *testing.T) {
 		equal(t, "would be limited", onlyRoute(t, e).Shadowed[policy.RateLimited], 3)
 		equal(t, "would be switched off", onlyRoute(t, e).Shadowed[policy.SwitchedOff], 5)
 	})
+}
+
+func TestANamedRuleKeepsItsLimitWhenItsPatternChanges(t *testing.T) {
+	const rule = "inbound: {rules: [{name: a, http: '%s', limits: [{rate: 1/h, per: rule}]}]}"
+	e := engine(t, fmt.Sprintf(rule, "GET /"))
+	l := connect(t, http1, nil, e, always(200))
+	l.call(t.Context())
+	equal(t, "before", l.call(t.Context()).status, 429)
+	equal(t, "error of the reload", e.Apply(parse(t, fmt.Sprintf(rule, "/"))), nil)
+	runtime.GC()
+	runtime.GC()
+	equal(t, "after", l.call(t.Context()).status, 429)
+}
+
+func TestHostsIgnoreCaseInLimits(t *testing.T) {
+	e := engine(t, "outbound: {rules: [{http: 'localhost/', limits: [{rate: 1/h}]}]}")
+	c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200, Body: http.NoBody}, nil
+	}))}
+	fetch(c, request(t.Context(), http.MethodGet, "http://localhost/", nil))
+	equal(t, "refusal", refusal(fetch(c, request(t.Context(), http.MethodGet, "http://LocalHost/", nil)).err), policy.RateLimited)
 }

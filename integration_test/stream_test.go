@@ -138,3 +138,21 @@ func TestAStreamWhoseHeaderWasAskedForIsNotRetried(t *testing.T) {
 	equal(t, "code", status.Code(err), codes.Unavailable)
 	equal(t, "attempts", hits.Load(), 1)
 }
+
+func TestARetriedStreamSendsWhatItWasGiven(t *testing.T) {
+	var n atomic.Int64
+	addr := grpcServer(t, nil, func(*grpc.Server) {}, grpc.UnknownServiceHandler(func(_ any, st grpc.ServerStream) error {
+		req := new(pb.StreamingOutputCallRequest)
+		_ = st.RecvMsg(req)
+		if n.Add(1) == 1 {
+			return status.Error(codes.Unavailable, "once")
+		}
+		return st.SendMsg(payload(string(req.Payload.Body)))
+	}))
+	c := pb.NewTestServiceClient(dial(t, outbound(t, "reads: true"), addr))
+	req := &pb.StreamingOutputCallRequest{Payload: &pb.Payload{Body: []byte("alice")}}
+	stream, err := c.StreamingOutputCall(t.Context(), req)
+	req.Payload.Body = []byte("bob")
+	text, _ := readAll(stream, err)
+	equal(t, "answer", text, "alice")
+}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 )
@@ -136,6 +137,7 @@ func (e *Engine) publish(written, resolved Config) {
 	for kind := range e.routes {
 		e.rebind(next, kind)
 	}
+	maps.DeleteFunc(e.orphans, func(l *limiter, _ bool) bool { return l.Idle(e.now()) })
 	e.watchOverrides(next, now)
 }
 

@@ -21,6 +21,8 @@ type attempt struct {
 	inBulkhead, unsettled bool
 	// limited is set if attempt_timeout, and not the call's deadline, bounds it.
 	limited bool
+	// downloading is set once an HTTP response has begun.
+	downloading bool
 
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -85,13 +87,13 @@ func (x *exchange[Q, A]) try(a *attempt, reply *Reply[A]) {
 
 // begin gives an attempt its context, and works out what to tell the peer.
 func (o *outbound) begin(parent context.Context, a *attempt, told *Attempt) {
-	*told = Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping, Scrub: o.claims, Unsent: o.rule.Retry.Unsent == On}
+	*told = Attempt{Retry: o.attempts, Key: o.key, Keeping: o.keeping, Scrub: o.scrub, Unsent: o.rule.Retry.Unsent == On}
 	o.attempts++
 	if o.isRetry {
 		told.Retry = 1
 	}
 	if o.rule.Propagate == On {
-		told.Priority, told.Caller, told.Scrub = o.priority, o.policy.Service, true
+		told.Priority, told.Caller = o.priority, o.policy.Service
 	}
 
 	// limit bounds the wait for the answer to begin, and end is for all of it.
@@ -141,7 +143,7 @@ func (x *exchange[Q, A]) send(a *attempt, told *Attempt, reply *Reply[A]) {
 		inner = &scope{Context: ctx, known: terms{x.priority, told.Retry > 0, x.claims}}
 		ctx = inner
 	}
-	if x.rule.Fault == nil || !x.inject(a, reply) {
+	if x.rule.Fault == nil || !x.inject(a, told, reply) {
 		*reply = x.carrier.Send(ctx, x.payload, *told)
 	}
 	if a.watchdog != nil {
@@ -168,7 +170,7 @@ func (x *exchange[Q, A]) send(a *attempt, told *Attempt, reply *Reply[A]) {
 
 // inject applies the rule's fault, and reports whether that took the place of
 // the dependency.
-func (x *exchange[Q, A]) inject(a *attempt, reply *Reply[A]) bool {
+func (x *exchange[Q, A]) inject(a *attempt, told *Attempt, reply *Reply[A]) bool {
 	f := x.rule.Fault
 	if !x.engine.wall(a.start).Before(f.Until) || rand.Float64() >= float64(f.Ratio) {
 		return false
@@ -185,6 +187,11 @@ func (x *exchange[Q, A]) inject(a *attempt, reply *Reply[A]) bool {
 	case f.Drop || status != classify.NoStatus:
 		*reply = x.carrier.Fail(x.payload, status)
 	default:
+		for _, left := range []*time.Duration{&told.Timeout, &told.Whole} {
+			if *left > 0 {
+				*left = max(*left-f.Delay, deadline.Least)
+			}
+		}
 		return false
 	}
 	return true

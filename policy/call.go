@@ -73,13 +73,17 @@ func (c *Call) Header(ctx context.Context, name string) string {
 }
 
 func (c *Call) header(ctx context.Context, name string) string {
-	if c.Message == nil {
-		return ""
-	}
-	if values := c.Message.Values(ctx, name); len(values) > 0 {
+	if values := c.values(ctx, name); len(values) > 0 {
 		return values[0]
 	}
 	return ""
+}
+
+func (c *Call) values(ctx context.Context, name string) []string {
+	if c.Message == nil {
+		return nil
+	}
+	return c.Message.Values(ctx, name)
 }
 
 // request is one call on its way through the engine.

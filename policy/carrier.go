@@ -36,9 +36,7 @@ type Attempt struct {
 	// Priority and Caller are to be sent if set.
 	Priority Priority
 	Caller   string
-	// Scrub says to remove any priority or caller that the request already has,
-	// which a proxy may have copied from a caller that nobody trusts.
-	Scrub bool
+	Scrub    Scrub
 	// Key is an idempotency key to send.
 	Key string
 	// Racing says that another attempt may be running, so that the two must not
@@ -51,6 +49,10 @@ type Attempt struct {
 	// Clock, if set, is the default timeout, which must not count an upload.
 	Clock Clock
 }
+
+// Scrub says which headers to remove from a request: those that are ours to
+// write, or that a proxy has copied from a caller that nobody may trust.
+type Scrub struct{ Priority, Caller bool }
 
 // Clock is a timeout that can be held.
 type Clock interface {
@@ -139,9 +141,9 @@ type Kept struct {
 	// MaxAge, if not 0, is the age past which the answer itself forbids serving
 	// it stale. Below 0, it never may be.
 	MaxAge time.Duration
-	// Cut says that there is no copy because the answer did not come whole, so
-	// that an earlier one is still the last good one.
-	Cut bool
+	// Inconclusive says that there is no copy because the answer was cut short, or
+	// was a peer's default, so that an earlier one is still the last good one.
+	Inconclusive bool
 	// Why, if set, tells the log why it cannot be served stale.
 	Why string
 }

@@ -32,6 +32,9 @@ func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Rep
 			*reply = Reply[A]{Err: err, Result: classify.Error(err)}
 		case landing.Again:
 			continue
+		case landing.Late:
+			x.unshared.Store(true)
+			return false
 		case e == nil || !e.Suits(x.ctx) || e.Version != r.version:
 			return false
 		default:
@@ -73,6 +76,9 @@ func (o *outbound) flightKey(r *read) stale.Key {
 
 // impatient reports whether the call's caller may be why it failed.
 func (o *outbound) impatient(result *classify.Result) bool {
+	if result.Class == classify.Timeout && result.Retry { // attempt_timeout is the same for all
+		return false
+	}
 	return result.Class == classify.Cancelled ||
 		result.Class > classify.ClientError && !o.own &&
 			(result.Class == classify.Timeout || o.due != never && outOfTime(result, o.engine.now()-o.began, o.due-o.began))

@@ -49,6 +49,8 @@ type Engine struct {
 	applying sync.Mutex
 	checks   map[Protocol]func(Config) error
 	timer    *time.Timer
+	// orphans keeps what a dropped route had spent, for a pattern that takes its place.
+	orphans map[*limiter]bool
 
 	historyMu sync.Mutex
 	policy    PolicyStatus
@@ -72,6 +74,7 @@ func newEngine(opts []Option) *Engine {
 		seed:    maphash.MakeSeed(),
 		shedder: shed.New(),
 		checks:  map[Protocol]func(Config) error{},
+		orphans: map[*limiter]bool{},
 	}
 	e.startClock()
 	for _, opt := range opts {

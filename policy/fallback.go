@@ -76,10 +76,17 @@ func (x *exchange[Q, A]) identify(understudy Understudy[Q, A]) *read {
 
 func (x *exchange[Q, A]) fingerprint(understudy Understudy[Q, A], request Q) (stale.Key, bool) {
 	f := fingerprints.Get().(*Fingerprint)
-	f.ownCaller = x.rule.Propagate == On || x.claims
+	shared := x.rule.SharedAnswers == On
+	f.ownCaller = x.scrub.Caller
+	f.Add(strconv.FormatBool(shared)) // What was kept unwatched must not outlive that setting.
 	f.Add(string(x.call.Protocol))
 	f.Add(x.call.Method)
 	ok := understudy.Identify(x.ctx, request, f)
+	if f.doubt != nil && !shared {
+		x.warn("spillway: answers are not kept, because a call option may hold a user's credentials; set "+
+			"shared_answers: true if all users get the same answers", "option", f.doubt.String())
+		ok = false
+	}
 	return f.key(), ok
 }
 
@@ -89,7 +96,8 @@ func (x *exchange[Q, A]) lead(understudy Understudy[Q, A], r *read, reply *Reply
 	if r.flight != nil {
 		defer func() {
 			if keeping {
-				r.flight.Begun()
+				l, _ := reply.Lease.(*lease[Q, A])
+				r.flight.Begun(func() bool { return l != nil && l.waiting.Load() })
 			} else {
 				r.flight.Land(x.landing(r, reply))
 			}
@@ -129,7 +137,7 @@ func (p *plan) keep(r *read, kept Kept) {
 		}
 	}
 	switch servesStale := p.rule.Fallback != nil && p.rule.Fallback.Stale > 0; {
-	case r.failed, kept.Cut:
+	case r.failed, kept.Inconclusive:
 	case entry != nil && servesStale && kept.MaxAge >= 0:
 		p.engine.answers.Put(r.key, entry)
 	default:
@@ -137,7 +145,7 @@ func (p *plan) keep(r *read, kept Kept) {
 			p.warn("spillway: answers are not kept, because " + kept.Why)
 		}
 	}
-	if unshared := entry == nil; !r.failed && !kept.Cut && p.unshared.Load() != unshared {
+	if unshared := entry == nil; !r.failed && !kept.Inconclusive && p.unshared.Load() != unshared {
 		p.unshared.Store(unshared)
 	}
 	if r.flight != nil {

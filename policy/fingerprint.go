@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"hash/maphash"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -18,7 +19,13 @@ type Fingerprint struct {
 	data []byte
 	// ownCaller is set if HeaderCaller is ours to write. The program's is an identity.
 	ownCaller bool
+	// doubt is the type of something that may name a user, and cannot be added.
+	doubt reflect.Type
 }
+
+// Doubt notes a part of the request that only code below can read. Its answers
+// are then kept only if the rule says that all users get the same.
+func (f *Fingerprint) Doubt(part reflect.Type) { f.doubt = part }
 
 // Add adds one field.
 func (f *Fingerprint) Add(field string) {
@@ -57,7 +64,7 @@ var fingerprints = sync.Pool{New: func() any { return new(Fingerprint) }}
 func (f *Fingerprint) key() stale.Key {
 	key := sha256.Sum256(f.data)
 	if cap(f.data) <= 64<<10 {
-		f.data = f.data[:0]
+		*f = Fingerprint{data: f.data[:0]}
 		fingerprints.Put(f)
 	}
 	return key
@@ -66,7 +73,7 @@ func (f *Fingerprint) key() stale.Key {
 // resource names the URL that an HTTP call reads or writes. Two that share a
 // name only drop each other's answers, so a quick hash will do.
 func (o *outbound) resource() (key stale.Key) {
-	url := [...]string{strings.ToLower(o.call.Target), o.call.Path, o.call.Query}
+	url := [...]string{o.call.Target, o.call.Path, o.call.Query}
 	binary.LittleEndian.PutUint64(key[:], maphash.Comparable(o.engine.seed, url))
 	return key
 }

@@ -31,6 +31,16 @@ func (o *outbound) hedgeDelay(a *attempt) (time.Duration, bool) {
 	return delay, delay < o.due-a.start-deadline.Least
 }
 
+// admitHedge never queues for a limit, which would hold up the first reply.
+func (o *outbound) admitHedge() (a attempt, ok bool) {
+	now := o.engine.now()
+	if !o.afford(now) {
+		return a, false
+	}
+	ok = o.readmit(&a, now, false)
+	return a, ok
+}
+
 // runner is one of a hedged call's attempts.
 type runner[A any] struct {
 	attempt
@@ -52,7 +62,7 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 	finished := make(chan *runner[A], 2)
 	launch := func(a attempt) *runner[A] {
 		r := &runner[A]{attempt: a, crashed: true}
-		if x.begin(x.below, &r.attempt, &r.told); r.stop == nil {
+		if x.begin(x.below, &r.attempt, &r.told); r.stop == nil && r.watchdog == nil {
 			r.ctx, r.stop = context.WithCancel(r.ctx)
 		}
 		r.told.Racing = true
@@ -67,9 +77,7 @@ func (x *exchange[Q, A]) race(a *attempt, reply *Reply[A], delay time.Duration) 
 	select {
 	case winner = <-finished:
 	case <-timer.C:
-		// A hedge that had to queue for a limit would hold up the first reply.
-		var next attempt
-		if now := x.engine.now(); x.afford(now) && x.admit(&next, now, false) == nil {
+		if next, ok := x.admitHedge(); ok {
 			x.counts.hedges.Add(1)
 			x.emit(Event{Kind: EventHedge, Attempt: x.attempts, Duration: delay})
 			second = launch(next)

@@ -84,9 +84,13 @@ func (r *request) admit() (*Admission, *Rejection) {
 	if r.rule.Timeout > 0 {
 		left = min(left, r.rule.Timeout)
 	}
+	begin := left
+	if r.call.Begin > 0 {
+		begin = min(left, r.call.Begin)
+	}
 
 	var buffer [4]receipt
-	receipts, rejection := r.permit(&now, now+left, buffer[:0])
+	receipts, rejection := r.permit(&now, now+begin, buffer[:0])
 	if rejection != nil {
 		return nil, rejection
 	}
@@ -113,8 +117,8 @@ func (r *request) admit() (*Admission, *Rejection) {
 	if left < known {
 		a.scope.Context, a.cancel = context.WithDeadline(r.ctx, r.engine.wall(r.began).Add(left))
 	}
-	if begin := r.call.Begin; begin > 0 && begin < left {
-		a.watchdog = deadline.Watch(a.scope.Context, begin, r.engine.wall(now).Add(begin))
+	if begin < left {
+		a.watchdog = deadline.Watch(a.scope.Context, r.began+begin-now, r.engine.wall(r.began).Add(begin))
 		a.scope.Context = a.watchdog
 	}
 	if len(r.engine.observers) > 0 {

@@ -77,7 +77,11 @@ func (p *progress) fairChance(a *attempt, result *classify.Result, now time.Dura
 	if a.limited || p.due == never || p.own && a.start-p.began <= allowed/4 {
 		return true
 	}
-	return !outOfTime(result, now-a.start, allowed) || deadline.Fair(allowed, p.latency.Usual())
+	usual := p.latency.Usual()
+	if a.downloading {
+		usual = p.downloads.Usual()
+	}
+	return !outOfTime(result, now-a.start, allowed) || deadline.Fair(allowed, usual)
 }
 
 // outOfTime reports whether a call may have failed for want of time.

@@ -27,7 +27,7 @@ type lease[Q, A any] struct {
 
 func (x *exchange[Q, A]) lease(a *attempt, result *classify.Result) Lease[A] {
 	l := &lease[Q, A]{progress: x.progress, attempt: *a, class: result.Class, status: result.Status}
-	if x.call.Protocol != HTTP {
+	if l.attempt.downloading = x.call.Protocol == HTTP; !l.attempt.downloading {
 		l.whole = new(*x)
 	}
 	return l
@@ -104,6 +104,9 @@ func (l *lease[Q, A]) finish(result classify.Result, err error) {
 	if l.stream && (l.answered.Load() || l.info.Protocol == HTTP) &&
 		(result.Class == classify.Timeout || result.Class == classify.Cancelled || now-l.attempt.ended > l.rule.breaker.Window) {
 		verdict = breaker.Success
+	}
+	if err == nil && l.attempt.downloading && !l.stream && l.class == classify.Success {
+		l.downloads.Learn(now - l.attempt.start)
 	}
 	l.settleOnce(verdict, now)
 	l.release(&l.attempt)

@@ -26,6 +26,7 @@ type outbound struct {
 	waited bool
 	// keeping is set if the answer may be kept.
 	keeping bool
+	scrub   Scrub
 }
 
 // exchange is one outbound call.
@@ -50,6 +51,7 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *Call, request Q, carri
 	x.payload = request
 	x.terms = x.serving.terms()
 	x.priority = cmp.Or(x.rule.Priority, x.priority, Normal)
+	x.scrub = x.scrubbed()
 
 	if x.rule.Fallback != nil || x.rule.Collapse == On {
 		x.degrade(&reply)
@@ -156,7 +158,7 @@ func (x *exchange[Q, A]) persist(a *attempt, reply *Reply[A]) {
 			*reply = Reply[A]{Err: x.ctx.Err(), Result: classify.Error(x.ctx.Err())}
 			break
 		}
-		if x.admit(&next, x.engine.now(), true) != nil {
+		if !x.readmit(&next, x.engine.now(), true) {
 			x.spendRetries()
 			break
 		}
@@ -214,6 +216,15 @@ func (o *outbound) repeatable() bool { return !o.call.Once && !o.isRetry }
 
 func (o *outbound) afford(now time.Duration) bool {
 	return o.rule.Retry.Budget == Off || o.target.budget.Spend(now)
+}
+
+// readmit admits an attempt that the budget has paid for, or else pays that back.
+func (o *outbound) readmit(a *attempt, now time.Duration, mayQueue bool) bool {
+	admitted := o.admit(a, now, mayQueue) == nil
+	if !admitted && o.rule.Retry.Budget != Off {
+		o.target.budget.Earn(1)
+	}
+	return admitted
 }
 
 // spendRetries has the call being served tell its own caller not to retry.

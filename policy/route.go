@@ -35,6 +35,8 @@ type route struct {
 	breaker breaker.Breaker
 	class   shed.Class
 	latency latency.Tracker
+	// downloads is the time to the end of a body, where latency stops at the headers.
+	downloads latency.Average
 	// unshared is set while its answers cannot be shared, so that reads do not
 	// wait for each other in vain.
 	unshared atomic.Bool
@@ -171,6 +173,9 @@ func (e *Engine) rebind(c *compiled, kind int) {
 			e.bind(c, kind, r)
 			table.shortcuts[key.slot()].Store(nil)
 		} else {
+			for _, l := range r.plan.Load().limits {
+				e.orphans[l.state] = true
+			}
 			table.drop(r)
 		}
 	}

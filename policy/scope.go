@@ -3,9 +3,11 @@ package policy
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/headers"
 )
 
 // scope is the context of a call being served. The calls made to serve it learn
@@ -27,9 +29,25 @@ type terms struct {
 	priority Priority
 	// isRetry gives each of them a single attempt.
 	isRetry bool
-	// claims is set if the caller sent a priority or a name, which a proxy
-	// might pass on as its own.
-	claims bool
+	// claims is nil unless the caller sent a priority or a name.
+	claims *claims
+}
+
+// claims are what a caller said of itself, which a proxy might pass on as its own.
+type claims struct{ priority, caller []string }
+
+// scrubbed tells the copies of a caller's claims from the program's own headers.
+func (r *request) scrubbed() Scrub {
+	if r.rule.Propagate == On {
+		return Scrub{true, true}
+	}
+	if r.claims == nil {
+		return Scrub{}
+	}
+	copied := func(name string, claimed []string) bool {
+		return slices.ContainsFunc(r.call.values(r.ctx, name), func(value string) bool { return headers.Listed(claimed, value) })
+	}
+	return Scrub{copied(HeaderPriority, r.claims.priority), copied(HeaderCaller, r.claims.caller)}
 }
 
 func (s *scope) terms() terms {
@@ -55,14 +73,14 @@ func (s *scope) watchdog() *deadline.Watchdog {
 // readTerms gives an inbound call its rule's priority, unless the caller asks for
 // less, or is trusted.
 func (r *request) readTerms() terms {
-	attempt, asked := r.call.header(r.ctx, HeaderRetryAttempt), r.call.header(r.ctx, HeaderPriority)
-	t := terms{
-		priority: r.rulePriority(),
-		isRetry:  attempt != "" && attempt != "0",
-		claims:   asked != "" || r.call.header(r.ctx, HeaderCaller) != "",
+	attempt := r.call.header(r.ctx, HeaderRetryAttempt)
+	t := terms{priority: r.rulePriority(), isRetry: attempt != "" && attempt != "0"}
+	asked, caller := r.call.values(r.ctx, HeaderPriority), r.call.values(r.ctx, HeaderCaller)
+	if len(asked)+len(caller) > 0 {
+		t.claims = &claims{asked, caller}
 	}
-	if t.claims {
-		if priority, ok := ParsePriority(asked); ok && (priority < t.priority || r.trusted()) {
+	if len(asked) > 0 {
+		if priority, ok := ParsePriority(asked[0]); ok && (priority < t.priority || r.trusted()) {
 			t.priority = priority
 		}
 	}

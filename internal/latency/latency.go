@@ -26,7 +26,7 @@ const (
 // and recording takes no lock.
 type Tracker struct {
 	fresh [buckets]atomic.Uint32
-	usual atomic.Int64
+	Average
 
 	mu      sync.Mutex
 	recent  *[buckets]float32
@@ -36,21 +36,6 @@ type Tracker struct {
 
 // Add counts one call.
 func (t *Tracker) Add(took time.Duration) { t.fresh[bucket(took)].Add(1) }
-
-// Learn shapes Usual by a healthy call.
-func (t *Tracker) Learn(took time.Duration) {
-	// Racing updates lose a sample, which an average can spare. Changes too
-	// small to matter are not written, to keep the cache line shared.
-	usual := time.Duration(t.usual.Load())
-	if usual == 0 {
-		t.usual.Store(int64(max(took, 1)))
-	} else if step := (took - usual) / 16; step.Abs() > 10*time.Microsecond {
-		t.usual.Store(int64(usual + step))
-	}
-}
-
-// Usual returns the moving average of healthy calls, or 0 before the first.
-func (t *Tracker) Usual() time.Duration { return time.Duration(t.usual.Load()) }
 
 // Quantile returns the time within which share q of recent calls ended, at
 // most an eighth too high, and how many calls that rests on.

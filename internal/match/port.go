@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// Target returns a URL's host without its scheme's own port, and that port.
+// Target returns a URL's host in lower case and without its scheme's own port, and that port.
 func Target(u *url.URL) (host string, impliedPort uint16) {
-	if u.Scheme == "https" {
-		return strings.TrimSuffix(u.Host, ":443"), 443
+	if host = strings.ToLower(u.Host); u.Scheme == "https" {
+		return strings.TrimSuffix(host, ":443"), 443
 	}
-	return strings.TrimSuffix(u.Host, ":80"), 80
+	return strings.TrimSuffix(host, ":80"), 80
 }

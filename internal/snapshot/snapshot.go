@@ -2,7 +2,10 @@
 // caller goes on to change stay apart.
 package snapshot
 
-import "reflect"
+import (
+	"reflect"
+	"time"
+)
 
 // maxDepth stops at cycles.
 const maxDepth = 100
@@ -17,7 +20,11 @@ func Of[T any](v T, limit int) (clone T, size int, ok bool) {
 	return v, limit - w.left, w.left >= 0
 }
 
-type walker struct{ left int }
+type walker struct {
+	left int
+	// counted holds the hidden pointers that have been followed.
+	counted map[uintptr]bool
+}
 
 // visit counts what v refers to and, if v can be set, points it at a copy.
 func (w *walker) visit(v reflect.Value, depth int) {
@@ -40,12 +47,18 @@ func (w *walker) visit(v reflect.Value, depth int) {
 		if w.left -= v.Len() * int(v.Type().Elem().Size()); w.left >= 0 && v.CanSet() && !v.IsNil() {
 			v.Set(reflect.AppendSlice(reflect.MakeSlice(v.Type(), 0, v.Len()), v))
 		}
+		if !v.CanSet() {
+			w.left -= (v.Cap() - v.Len()) * int(v.Type().Elem().Size())
+		}
 		w.visitElements(v, depth)
 	case reflect.Map:
 		w.visitMap(v, depth)
 	case reflect.Pointer, reflect.Interface:
-		// Hidden pointers lead to shared things, such as a time zone.
-		if v.IsNil() || !v.CanSet() || hasIdentity(v) {
+		if v.IsNil() || hasIdentity(v) {
+			return
+		}
+		if !v.CanSet() {
+			w.countHidden(v, depth)
 			return
 		}
 		if inner := w.copyOf(v.Elem(), depth); v.Kind() == reflect.Pointer {
@@ -56,15 +69,30 @@ func (w *walker) visit(v reflect.Value, depth int) {
 	}
 }
 
-// hasIdentity reports whether a copy would be wrong: errors are compared by
-// address, and what holds a lock is shared on purpose.
+// countHidden counts what an unexported pointer or interface keeps alive.
+func (w *walker) countHidden(v reflect.Value, depth int) {
+	if v.Kind() == reflect.Pointer {
+		if w.counted[v.Pointer()] {
+			return
+		}
+		if w.counted == nil {
+			w.counted = map[uintptr]bool{}
+		}
+		w.counted[v.Pointer()] = true
+	}
+	w.copyOf(v.Elem(), depth)
+}
+
+// hasIdentity reports whether a copy would be wrong: errors and time zones are
+// compared by address, and what holds a lock is shared on purpose.
 func hasIdentity(v reflect.Value) bool {
-	if _, isError := v.Interface().(error); isError {
+	t := v.Elem().Type()
+	if isError := reflect.TypeFor[error](); v.Type().Implements(isError) || t.Implements(isError) || t == reflect.TypeFor[time.Location]() {
 		return true
 	}
-	if t := v.Elem().Type(); t.Kind() == reflect.Struct {
+	if t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			if field.Type.PkgPath() == "sync" {
+			if pkg := field.Type.PkgPath(); pkg == "sync" || pkg == "sync/atomic" || pkg == "internal/poll" {
 				return true
 			}
 		}

@@ -1,6 +1,7 @@
 package snapshot_test
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"reflect"
@@ -24,6 +25,8 @@ type answer struct {
 	Shared *guarded
 	Next   *answer
 	hidden []int
+	buffer *bytes.Buffer
+	back   *answer
 }
 
 func TestACopyIsEqualAndApart(t *testing.T) {
@@ -31,6 +34,7 @@ func TestACopyIsEqualAndApart(t *testing.T) {
 		Tags: map[string][]string{"a": {"b"}}, Any: []int{1}, At: time.Now(), Err: io.EOF,
 		Shared: new(guarded), Next: new(answer), hidden: []int{7},
 	}
+	original.Next.back = original
 	clone, _, ok := snapshot.Of(original, 1<<20)
 	if !ok || !reflect.DeepEqual(clone, original) || !errors.Is(clone.Err, io.EOF) || clone.Shared != original.Shared {
 		t.Fatalf("copy = %+v, %v", clone, ok)
@@ -44,7 +48,7 @@ func TestACopyIsEqualAndApart(t *testing.T) {
 func TestCyclesAndLargeValuesAreRefused(t *testing.T) {
 	cycle := new(answer)
 	cycle.Next = cycle
-	for _, value := range []*answer{cycle, {hidden: make([]int, 1<<20)}} {
+	for _, value := range []*answer{cycle, {hidden: make([]int, 1<<20)}, {buffer: bytes.NewBuffer(make([]byte, 0, 2<<20))}} {
 		if _, _, ok := snapshot.Of(value, 1<<20); ok {
 			t.Error("it was copied")
 		}

@@ -17,6 +17,8 @@ type Flight struct {
 	begun, ended chan struct{}
 	once         sync.Once
 	landing      Landing
+	// blocked is set before begun is closed.
+	blocked func() bool
 }
 
 // Landing is what a flight's leader has for its followers.
@@ -25,6 +27,8 @@ type Landing struct {
 	Entry *Entry
 	// Again says that the leader gave up, so that one of them should lead.
 	Again bool
+	// Late says that the follower gave up on a slow body.
+	Late bool
 }
 
 // Join returns the flight for key, and whether the caller is to lead it. A
@@ -37,7 +41,9 @@ func (c *Cache) Join(key Key) (f *Flight, lead bool) {
 }
 
 // Begun says that the answer has begun to come. Later callers start afresh.
-func (f *Flight) Begun() {
+// blocked reports whether the leader is waiting for more of it.
+func (f *Flight) Begun(blocked func() bool) {
+	f.blocked = blocked
 	f.cache.flights.CompareAndDelete(f.key, f)
 	close(f.begun)
 }
@@ -51,7 +57,7 @@ func (f *Flight) Land(landing Landing) {
 	})
 }
 
-// Wait returns the landing, or an empty one if it is too slow or ctx ends.
+// Wait returns the landing, which is empty if ctx ends first.
 func (f *Flight) Wait(ctx context.Context) Landing {
 	begun := f.begun
 	var late <-chan time.Time
@@ -62,7 +68,11 @@ func (f *Flight) Wait(ctx context.Context) Landing {
 		case <-begun:
 			begun, late = nil, time.After(grace)
 		case <-late:
-			return Landing{}
+			// With little time left, a call of its own would only end later.
+			if at, ok := ctx.Deadline(); !ok || time.Until(at) > 10*grace || !f.blocked() {
+				return Landing{Late: true}
+			}
+			late = time.After(grace)
 		case <-ctx.Done():
 			return Landing{}
 		}
