@@ -206,7 +206,7 @@ func TestANamedRuleKeepsItsLimitWhenItsPatternChanges(t *testing.T) {
 func TestHostsIgnoreCaseInLimits(t *testing.T) {
 	e := engine(t, "outbound: {rules: [{http: 'localhost/', limits: [{rate: 1/h}]}]}")
 	c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: 200, Body: http.NoBody}, nil
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 	}))}
 	fetch(c, request(t.Context(), http.MethodGet, "http://localhost/", nil))
 	equal(t, "refusal", refusal(fetch(c, request(t.Context(), http.MethodGet, "http://LocalHost/", nil)).err), policy.RateLimited)

@@ -50,7 +50,7 @@ func TestCredentialsFromACallOptionKeepAnswersApart(t *testing.T) {
 
 func TestWithdrawingSharedAnswersStopsSharing(t *testing.T) {
 	e := outbound(t, "shared_answers: true, retry: off, fallback: {stale: 1h}")
-	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { io.WriteString(w, r.Header.Get("X-Api-Key")) }))
+	s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Header.Get("X-Api-Key")) }))
 	c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
 		r = r.Clone(r.Context())
 		r.Header.Set("X-Api-Key", r.Context().Value(userKey{}).(string))

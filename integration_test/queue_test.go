@@ -10,7 +10,9 @@ import (
 	"testing"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/grpcint"
 	"github.com/spillway/spillway/httpmw"
@@ -85,6 +87,21 @@ func TestAReplayThatKeepsFailingOpensNoBreaker(t *testing.T) {
 		equal(t, "to be tried again", err != nil && !errors.Is(err, policy.ErrUndeliverable), true)
 	}
 	equal(t, "state", state(t, e), policy.StateClosed)
+}
+
+func TestAReplayIsJudgedByItsRule(t *testing.T) {
+	e := outbound(t, "results: {failure: [207], success: [409, ALREADY_EXISTS]}")
+	for status, delivered := range map[int]bool{200: true, 207: false, 409: true} {
+		c, url := httpServer(t, http1, e, nil, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
+		err := httpmw.Replayer(c)(t.Context(), policy.QueuedCall{Protocol: policy.HTTP, Method: http.MethodPost, Target: url, Key: "k"})
+		equal(t, fmt.Sprint("delivered after a ", status), err == nil, delivered)
+	}
+	applied := &service{unary: func(context.Context, *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+		return nil, status.Error(codes.AlreadyExists, "it is done")
+	}}
+	conn := dial(t, e, grpcServer(t, nil, func(g *grpc.Server) { pb.RegisterTestServiceServer(g, applied) }))
+	call := policy.QueuedCall{Protocol: policy.GRPC, Method: pb.TestService_UnaryCall_FullMethodName, Target: conn.Target(), Key: "k"}
+	equal(t, "after ALREADY_EXISTS", grpcint.Replayer(conn)(t.Context(), call), nil)
 }
 
 func TestACallWhoseWriteWasQueuedIsNotRetried(t *testing.T) {

@@ -36,7 +36,7 @@ func (x *exchange[Q, A]) degrade(reply *Reply[A]) {
 			}
 		}
 	}
-	if !ok || replaying(x.ctx) {
+	if !ok || replayOf(x.ctx) != nil {
 		x.protect(reply)
 		return
 	}
@@ -157,7 +157,7 @@ func (p *plan) keep(r *read, kept Kept) {
 // fallback, if it has one that can answer. The breaker has already counted it.
 func (x *exchange[Q, A]) standIn(reply *Reply[A], r *read) {
 	f := x.rule.Fallback
-	if f == nil && !x.call.HasDefault || !x.needsFallback(reply) || replaying(x.ctx) {
+	if f == nil && !x.call.HasDefault || !x.needsFallback(reply) || replayOf(x.ctx) != nil {
 		return
 	}
 	understudy, ok := x.carrier.(Understudy[Q, A])

@@ -22,10 +22,8 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 	if *err != nil {
 		p.explain(a, result, err)
 	}
-	p.rule.Results.apply(result)
-	if f := p.engine.classifier; f != nil {
-		*result = f(*p.info, *result, *err)
-		result.Class = min(result.Class, classify.Ignored)
+	if p.rule.Results != nil || p.engine.classifier != nil {
+		p.override(result, *err)
 	}
 	if result.Reason != "" {
 		result.Stop = result.Stop || !result.Retry
@@ -39,11 +37,28 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 		return breaker.Success
 	case classify.Failure, classify.Timeout:
 		// A queued call that can never succeed must not shut out live ones.
-		if !excused && p.fairChance(a, result, now) && !replaying(p.ctx) {
+		if !excused && p.fairChance(a, result, now) && replayOf(p.ctx) == nil {
 			return breaker.Failure
 		}
 	}
 	return breaker.Ignored
+}
+
+// override applies the rule's results, and then the program's classifier.
+func (p *progress) override(result *classify.Result, err error) {
+	before := *result
+	p.rule.Results.apply(result)
+	if f := p.engine.classifier; f != nil {
+		*result = f(*p.info, *result, err)
+		result.Class = min(result.Class, classify.Ignored)
+	}
+	if *result != before {
+		if r := replayOf(p.ctx); r != nil {
+			judged := *result
+			judged.Status = before.Status
+			r.overridden.Store(&judged)
+		}
+	}
 }
 
 // explain looks at the attempt's context, because transports differ in what

@@ -1,0 +1,76 @@
+package policy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/spillway/spillway/classify"
+)
+
+// ErrSetAside marks a replay whose failure may be that call's alone, such as a
+// 500. A worker tries it again later, and meanwhile goes on with the others.
+var ErrSetAside = errors.New("spillway: the queued call is set aside")
+
+type replayKey struct{}
+
+// replay is what the pipeline tells a Replayer from below its adapter.
+type replay struct {
+	// overridden is the last result that a rule or a classifier changed.
+	overridden atomic.Pointer[classify.Result]
+}
+
+// replayOf returns nil unless ctx is that of a queued call.
+func replayOf(ctx context.Context) *replay {
+	r, _ := ctx.Value(replayKey{}).(*replay)
+	return r
+}
+
+// NewReplayer makes a Replayer of a function that sends a queued call of one
+// protocol through its adapter. No fallback answers such a call.
+func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (classify.Result, error)) Replayer {
+	return func(ctx context.Context, call QueuedCall) error {
+		if call.Protocol != protocol {
+			return fmt.Errorf("%w: it is a %s call, and this worker replays %s", ErrUndeliverable, call.Protocol, protocol)
+		}
+		var r replay
+		result, err := send(context.WithValue(ctx, replayKey{}, &r), call)
+		judged := r.overridden.Load()
+		overridden := judged != nil && judged.Status == result.Status
+		if overridden {
+			result = *judged
+		}
+		if result.Class == classify.Success && (err == nil || overridden) {
+			return nil
+		}
+		if err == nil {
+			err = fmt.Errorf("the dependency answered %v", result.Status)
+		}
+		switch result.Status {
+		case http.StatusConflict, classify.Aborted:
+			// The first try with this idempotency key is still running.
+			return fmt.Errorf("%w: %w", ErrSetAside, err)
+		case http.StatusNotImplemented, classify.Unimplemented:
+			result.Class = classify.ClientError
+		}
+		switch {
+		case errors.Is(err, ErrRejected):
+		case result.Class == classify.ClientError && !result.Retry:
+			return fmt.Errorf("%w: %w", ErrUndeliverable, err)
+		case result.Class == classify.Failure && mayBeItsOwn(result, protocol):
+			return fmt.Errorf("%w: %w", ErrSetAside, err)
+		}
+		return err
+	}
+}
+
+// mayBeItsOwn reports whether a failure leaves it open that other calls succeed.
+func mayBeItsOwn(failure classify.Result, protocol Protocol) bool {
+	if failure.Status == classify.NoStatus {
+		// A transport's error is about the connection. A function's may be anything.
+		return protocol == Func && !failure.Unsent
+	}
+	return !failure.Retry
+}
