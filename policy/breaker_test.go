@@ -211,13 +211,15 @@ func TestChangesAreLegalAndReportedInOrder(t *testing.T) {
 func TestForcePinsABreakerAndAReloadKeepsItsState(t *testing.T) {
 	bubble(t, "", func(r rig) {
 		r.trip()
+		r.apply(withDefaults(r.T, "breaker: {min_calls: 99}"))
+		want(r, "still open", errors.Is(r.call(0, nil), policy.ErrRejected), true)
 		r.apply(withDefaults(r.T, "breaker: {force: closed}"))
 		for range 30 {
 			want(r, "forced closed", r.call(0, errBroken), errBroken)
 		}
 		r.apply(withDefaults(r.T, "breaker: {min_calls: 99}"))
-		want(r, "still open", errors.Is(r.call(0, nil), policy.ErrRejected), true)
-		time.Sleep(time.Hour)
+		want(r, "unpinned", r.route().Breaker, policy.StateClosed)
+		want(r, "a call", r.call(0, nil), nil)
 		r.apply(withDefaults(r.T, "breaker: {force: open}"))
 		want(r, "forced open", errors.Is(r.call(0, nil), policy.ErrRejected), true)
 		want(r, "marked", r.route().Forced, true)

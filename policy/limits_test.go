@@ -2,6 +2,7 @@ package policy_test
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,6 +36,37 @@ func TestTenTimesTheRateAdmitsTheRate(t *testing.T) {
 		bubble(t, "limits: [{rate: 100/s, algorithm: "+algorithm+"}]", func(r rig) {
 			r.offer(time.Second)
 			between(r, algorithm, r.offer(10*time.Second), 980, 1020)
+		})
+	}
+}
+
+func TestAReloadKeepsWhatABucketHasSpent(t *testing.T) {
+	for _, c := range []struct {
+		spent int
+		rates []string
+		left  int
+	}{
+		{1, []string{"1000/h"}, 999},
+		{100, []string{"150/h"}, 50},
+		{2, []string{"10/h"}, 8},
+		{50, []string{"10/h"}, 0},
+		{2, []string{"10/h", "100/h"}, 97},
+	} {
+		bubble(t, "limits: [{rate: 100/h}]", func(r rig) {
+			take := func(calls int) (admitted int) {
+				for range calls {
+					if r.call(0, nil) == nil {
+						admitted++
+					}
+				}
+				return admitted
+			}
+			take(c.spent)
+			for i, rate := range c.rates {
+				take(i)
+				r.apply(withDefaults(r.T, "limits: [{rate: "+rate+"}]"))
+			}
+			want(r, fmt.Sprint("left of ", c.rates, " with ", c.spent, " spent"), take(2000), c.left)
 		})
 	}
 }

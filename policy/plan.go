@@ -88,6 +88,9 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 		breaks: rule.Breaker != nil && rule.Breaker.Force != ForceClosed && r.key.target != overflow,
 		limits: e.bindLimits(info, rule.limits, c.section(direction).limits),
 	}
+	if !p.breaks { // An old trip must not come back when the breaker does.
+		r.breaker.Reset()
+	}
 	if b := rule.Bulkhead; b != nil {
 		name := join(string(direction), "rule", rule.Name, info.Target)
 		if b.Pool != "" {

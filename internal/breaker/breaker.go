@@ -89,6 +89,15 @@ func (b *Breaker) Forgettable(now time.Duration) bool {
 	return b.State() == Closed || now > time.Duration(b.openUntil.Load())+time.Hour
 }
 
+// Reset closes the breaker and forgets its trips, with no Change.
+func (b *Breaker) Reset() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.window, b.consecutive, b.openFor = window{}, 0, 0
+	b.openUntil.Store(0)
+	b.advance(Closed)
+}
+
 // Allow admits a call, or says how long to wait. Record must follow an
 // admission exactly once.
 func (b *Breaker) Allow(ctx context.Context, s *Settings, now time.Duration) (t Ticket, wait time.Duration, ok bool) {

@@ -21,10 +21,12 @@ type Change struct {
 func (b *Breaker) enter(c Change) {
 	c.From = b.State()
 	b.consecutive = 0
-	b.phase.Store((b.phase.Load()/4+1)*4 + uint64(c.To))
+	b.advance(c.To)
 	b.changes = append(b.changes, c)
 	b.changed.Store(true)
 }
+
+func (b *Breaker) advance(to State) { b.phase.Store((b.phase.Load()/4+1)*4 + uint64(to)) }
 
 // Changed reports whether Drain has something to report.
 func (b *Breaker) Changed() bool { return b.changed.Load() }

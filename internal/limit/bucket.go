@@ -1,6 +1,11 @@
 package limit
 
-import "time"
+import (
+	"math"
+	"time"
+
+	"golang.org/x/time/rate"
+)
 
 // anchor turns durations into the Times that x/time/rate wants. Any instant
 // would do; one with a monotonic reading makes its arithmetic cheapest.
@@ -22,4 +27,19 @@ func (m *meter) takeBucket(c Claim) Verdict {
 	}
 	m.idleAt = max(m.idleAt, c.Now) + seconds(float64(c.Cost)/m.perSecond())
 	return Verdict{OK: true, Wait: wait}
+}
+
+// resizeBucket follows a new rate and burst. A reload keeps what has been spent,
+// but only up to the new burst: a deep cut would otherwise refuse every call
+// until the old burst had been paid for at the new rate.
+func (m *meter) resizeBucket(now time.Duration, reloaded bool) {
+	at, burst := anchor.Add(now), m.burst()
+	tokens := m.bucket.TokensAt(at)
+	left := max(tokens+float64(burst-m.bucket.Burst()), min(tokens, 0))
+	m.bucket.SetLimitAt(at, rate.Limit(m.perSecond()))
+	m.bucket.SetBurstAt(at, burst)
+	if reloaded && m.spec.Algorithm == Bucket {
+		m.bucket.ReserveN(at, int(math.Round(m.bucket.TokensAt(at)-left)))
+		m.idleAt = now + seconds((float64(burst)-left)/m.perSecond())
+	}
 }

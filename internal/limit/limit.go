@@ -147,6 +147,7 @@ func (m *meter) tune(spec *Spec, now time.Duration) {
 	if spec == m.spec && scale == m.scale {
 		return
 	}
+	reloaded := spec != m.spec
 	m.spec, m.scale, m.nextAt = spec, scale, 0
 	perSecond := rate.Limit(m.perSecond())
 	if fresh {
@@ -158,8 +159,7 @@ func (m *meter) tune(spec *Spec, now time.Duration) {
 	for i := range m.marks {
 		m.marks[i].expires = min(m.marks[i].expires, m.expiry(now, m.length()))
 	}
-	m.bucket.SetLimitAt(anchor.Add(now), perSecond)
-	m.bucket.SetBurstAt(anchor.Add(now), m.burst())
+	m.resizeBucket(now, reloaded)
 }
 
 func (m *meter) perSecond() float64 { return m.spec.PerSecond * float64(m.scale) }
