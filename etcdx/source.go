@@ -114,7 +114,7 @@ func (f *follower) follow(ctx context.Context) error {
 		return fmt.Errorf("connecting to etcd: %w", err)
 	}
 	defer client.Close()
-	f.store.kv = client
+	f.store.kv = impatient{client}
 	for {
 		revision, err := f.catchUp(ctx)
 		if err != nil {
@@ -155,10 +155,10 @@ func (f *follower) catchUp(ctx context.Context) (int64, error) {
 }
 
 // awaitChange returns when the head may have changed since a revision.
-func (f *follower) awaitChange(ctx context.Context, client clientv3.Watcher, revision int64) {
-	ctx, cancel := context.WithTimeout(clientv3.WithRequireLeader(ctx), recheckEvery)
+func (f *follower) awaitChange(ctx context.Context, client *clientv3.Client, revision int64) {
+	ctx, cancel := context.WithTimeout(ctx, recheckEvery)
 	defer cancel()
-	if reply := <-client.Watch(ctx, f.store.latestKey(), clientv3.WithRev(revision+1)); len(reply.Events) > 0 {
+	if changed(ctx, client, f.store.latestKey(), revision) {
 		return
 	}
 	// A watch that etcd keeps refusing must not become a busy loop.

@@ -23,9 +23,9 @@ func (r *rig) source() etcdx.Source {
 	return etcdx.Source{Etcd: clientv3.Config{Endpoints: []string{r.etcd.URL}}, Service: "shop"}
 }
 
-func follow(t testing.TB, source etcdx.Source) *policy.Engine {
+func follow(t testing.TB, source etcdx.Source, opts ...policy.Option) *policy.Engine {
 	t.Helper()
-	engine, err := policy.Follow(source, policy.WithLogger(slog.New(slog.DiscardHandler)))
+	engine, err := policy.Follow(source, append(opts, policy.WithLogger(slog.New(slog.DiscardHandler)))...)
 	check(t, err)
 	t.Cleanup(func() { engine.Close() })
 	return engine
