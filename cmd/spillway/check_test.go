@@ -97,6 +97,8 @@ func TestCheckFindings(t *testing.T) {
 		"low call":            {[]string{in(critical) + out("func: db, priority: low")}, "priority a:3"},
 		"low, two hops down":  {[]string{in(critical) + out(toB), out(toC), in("grpc: c.C/*, priority: low")}, "priority c:2"},
 		"low, with fallback":  {[]string{in(critical) + out(toB+"fallback: {stale: 1m}"), in("grpc: b.B/*, priority: low")}, ""},
+		"low, stale on write": {[]string{in(critical) + "outbound: {defaults: {fallback: {stale: 1m}}, rules: {http: POST /a, priority: low}}"}, "priority a:3"},
+		"low, with a default": {[]string{in(critical) + out("http: GET /a, service: b"), in("http: GET /a, priority: low, fallback: {static: {body: x}}")}, ""},
 		"low, told, believed": {[]string{in(critical) + out(toB+"propagate: true"), "trust: {peers: 10.0.0.0/8}\n" + in("grpc: b.B/*, priority: low")}, ""},
 		"low, told in vain":   {[]string{in(critical) + out(toB+"propagate: true"), in("grpc: b.B/*, priority: low")}, "priority b:2"},
 
@@ -134,6 +136,16 @@ func TestCheckNotesAHedgeThatNeedsAKey(t *testing.T) {
 		report := checkReport(t, servicePolicies(t, "outbound: {rules: {hedge: on, "+rule+"}}")...)
 		if len(report.Findings) != 0 || len(report.Notes) != notes {
 			t.Errorf("%s: got %+v", rule, report)
+		}
+	}
+}
+
+func TestCheckNotesDefaultsThatACallMayReach(t *testing.T) {
+	for pattern, notes := range map[string]int{"b.B/Ping": 1, "b.B/*": 0} {
+		report := checkReport(t, servicePolicies(t, "outbound: {rules: {grpc: b.B/*, service: b, timeout: 1s}}",
+			"inbound: {defaults: {timeout: 5s}, rules: {grpc: "+pattern+", timeout: 500ms}}")...)
+		if len(report.Findings) != 0 || len(report.Notes) != notes {
+			t.Errorf("%s: got %+v", pattern, report)
 		}
 	}
 }

@@ -242,7 +242,7 @@ func TestDrillRefusesBadInput(t *testing.T) {
 		"is a policy, and not":        {d.policyFile},
 		"no such file":                {d.drillFile + ".absent"},
 		`"quake"; it has ["slow"`:     {d.drillFile, "--only=quake"},
-		"line 2: timeut: unknown key": {edited("timeout", "timeut")},
+		":2: timeut: unknown key":     {edited("timeout", "timeut")},
 		`no outbound rule named "db"`: {edited("policy.yaml", "policy.yaml, rule: db")},
 		"the status page of stock":    {edited(`status: "`, `status: "`+d.url+`"} # `)},
 	} {

@@ -53,6 +53,15 @@ func TestExplainFindsTheRule(t *testing.T) {
 	}
 }
 
+func TestExplainTakesACallForWhatARuleNames(t *testing.T) {
+	path := servicePolicies(t, "outbound: {rules: [{func: db/users.get}, {grpc: shop.catalog/get}, {http: GET api.example.com/}]}")[0]
+	for call, want := range map[string]policy.Protocol{"db/users.get": policy.Func, "shop.catalog/get": policy.GRPC, "GET api.example.com": policy.HTTP} {
+		if m := explained(t, path, call)[0]; m.Protocol != want || m.Pattern == "" {
+			t.Errorf("%s: got %+v", call, m)
+		}
+	}
+}
+
 func TestExplainSaysWhereSettingsComeFrom(t *testing.T) {
 	path := servicePolicies(t, `switches: {s: off}
 outbound:

@@ -34,7 +34,9 @@ var rewrites = map[string][][2]string{
 }
 
 // quickBreakers lets even a short soak take its breakers through every state.
-var quickBreakers = strings.NewReplacer("open_for: 10s", "open_for: 400ms\n        max_open_for: 1s", "open_for: 5s", "open_for: 400ms, max_open_for: 1s")
+var quickBreakers = strings.NewReplacer(
+	"max_open_for: 10s", "max_open_for: 1s", "max_open_for: 5s", "max_open_for: 1s",
+	"open_for: 10s", "open_for: 400ms", "open_for: 5s", "open_for: 400ms")
 
 // reload writes the policies anew, with the rewrites that pick chooses, and
 // waits until they are in force.

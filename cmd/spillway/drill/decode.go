@@ -23,7 +23,9 @@ func readValue(raw string, to reflect.Value, _ keys.Key) (err error) {
 		*p = raw
 		return nil
 	case *bool:
-		*p, err = notation.Switch(text)
+		if *p, err = notation.Switch(text); err == nil && !*p {
+			err = errors.New("only true is checked; remove the key to leave it unchecked")
+		}
 		return err
 	case *int:
 		*p, err = notation.Count(text)

@@ -50,6 +50,7 @@ func TestParseNamesEachMistake(t *testing.T) {
 		{"1s,", "1,", `line 8: drills[0].expect.breaker_opens: 1 has no unit; write 1ms or 1s`},
 		{"{success: 99.9%}", "99.9%", "drills[0].expect.load.pages: takes a mapping, with the keys success,"},
 		{"{success: 99.9%}", "{fallback: stale}", `fallback: "stale" is neither on nor off`},
+		{"{success: 99.9%}", "{success: 1, fallback: false}", "fallback: only true is checked"},
 		{"rate:", "body: {id: 7}, rate:", "line 2: load.pages.body: takes one value"},
 		{"  pages: {url", "  - {url", "line 1: load: takes a mapping of names"},
 		{"600/min", "600", "line 2: load.pages.rate: 600 has no period"},

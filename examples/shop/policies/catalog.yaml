@@ -15,12 +15,12 @@ outbound:
       func: db.*
       idempotent: true
       timeout: 300ms
-      breaker: {open_for: 5s}
+      breaker: {open_for: 5s, max_open_for: 5s}
       fallback: {stale: 5m}
     - name: prices
       http: GET prices.test/v1/prices/{id}
       timeout: 250ms
-      breaker: {open_for: 5s}
+      breaker: {open_for: 5s, max_open_for: 5s}
       fallback:
         stale: 1m
         static: {body: '{"cents": null}'}

@@ -41,6 +41,7 @@ outbound:
         slow_ratio: 50%
         failure_ratio: 30%
         open_for: 10s
+        max_open_for: 10s      # by default, each relapse would double it
       # A page may be a few minutes old.
       fallback: {stale: 5m}
     - name: quote
@@ -56,6 +57,6 @@ outbound:
     - name: loyalty
       http: PUT loyalty.test/credits/{order}
       timeout: 250ms
-      breaker: {open_for: 5s}
+      breaker: {open_for: 5s, max_open_for: 5s}
       fallback:
         static: {body: '{"credited": false}'}

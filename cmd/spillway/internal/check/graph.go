@@ -106,7 +106,7 @@ func (c *checker) link(services []*service) (all []*rule) {
 	for _, s := range services {
 		for _, r := range s.outbound {
 			if callee := named[r.Service]; callee != nil {
-				r.next = r.reaches(callee)
+				r.next = c.reaches(r, callee)
 			} else if r.Service != "" {
 				place := r.place("service", func(w *policy.Rule) bool { return w.Service != "" })
 				c.note(Link, place, "no valid file given has `service: %s`, so the chain is not followed there", r.Service)
@@ -143,7 +143,7 @@ func (s *service) linkCalls(called map[*rule]bool) {
 
 // reaches returns the callee's rules that r's calls can match. Hosts are left
 // aside: the name that a caller dials need not be the one that a callee sees.
-func (r *rule) reaches(callee *service) []*rule {
+func (c *checker) reaches(r *rule, callee *service) []*rule {
 	defaults := callee.inbound[len(callee.inbound)-1]
 	if len(r.patterns) == 0 { // a function, or the defaults: any call is possible
 		return callee.inbound
@@ -166,6 +166,11 @@ func (r *rule) reaches(callee *service) []*rule {
 			if t.pattern.Covers(p) && (narrowest == nil || narrowest.Covers(t.pattern)) {
 				narrowest = t.pattern
 			}
+		}
+		// The callee may well have no methods but those that it names.
+		if narrowest == nil && len(targets) > 0 && (defaults.Timeout > 0 || len(defaults.Limits) > 0) {
+			c.note(Link, r.start(), "calls to %s that match no rule of %s get its defaults (%s), which are not compared with this rule; give it a rule that takes them all",
+				p.Text, callee.written.Service, cite(defaults.start()))
 		}
 		siblings := r.overlapping(p, r.service.outbound)
 		for _, t := range targets {

@@ -18,7 +18,7 @@ func (c *checker) priorities(rules []*rule) {
 	var follow func(v visit, route *rule)
 	follow = func(v visit, route *rule) {
 		r := v.rule
-		if seen[v] || r.direction == policy.Outbound && r.Fallback != nil {
+		if seen[v] || r.direction == policy.Outbound && r.coveredByFallback() {
 			return
 		}
 		seen[v] = true
@@ -29,7 +29,7 @@ func (c *checker) priorities(rules []*rule) {
 				priority = v.priority
 			}
 		}
-		if priority == policy.Low && r.Priority == policy.Low && !r.exempt() && (r.Shed == policy.On || r.Throttle == policy.On || r.Propagate == policy.On) {
+		if priority == policy.Low && r.Priority == policy.Low && !r.exempt() && !r.coveredByFallback() && (r.Shed == policy.On || r.Throttle == policy.On || r.Propagate == policy.On) {
 			c.find(Priority, r.place("priority", func(w *policy.Rule) bool { return w.Priority != 0 }),
 				"%v is low, so it is refused first, yet the critical %v (%s) depends on it; raise it, give the call a fallback, or leave it out of that rule's `calls`",
 				r, route, cite(route.start()))
@@ -43,4 +43,11 @@ func (c *checker) priorities(rules []*rule) {
 			follow(visit{rule: r}, r)
 		}
 	}
+}
+
+// coveredByFallback reports whether a fallback can answer the rule's refusals.
+func (r *rule) coveredByFallback() bool {
+	f := r.Fallback
+	least, most := r.methodSafety()
+	return f != nil && (f.Static != nil || f.Stale > 0 && r.whyNoneReads(most) == "" || f.Queue != nil && !r.onlyReads(least))
 }

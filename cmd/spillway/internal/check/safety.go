@@ -28,7 +28,7 @@ func (c *checker) safety(r *rule) {
 		}
 	}
 	if own.Queue != nil && r.Fallback.Queue != nil {
-		if r.Reads == policy.On || r.Reads == 0 && least == classify.Reads {
+		if r.onlyReads(least) {
 			c.find(NoEffect, at("fallback.queue"), "only writes are queued, and %v only reads; write `reads: false` if its calls change something, or remove this", r)
 		} else if r.Idempotent == policy.Off {
 			c.find(NoEffect, at("fallback.queue"), "no call is queued, as %v has `idempotent: false`; remove one or the other", r)
@@ -59,6 +59,10 @@ func (r *rule) methodSafety() (least, most classify.Safety) {
 		least, most = min(least, safety), max(most, safety)
 	}
 	return least, most
+}
+
+func (r *rule) onlyReads(least classify.Safety) bool {
+	return r.Reads == policy.On || r.Reads == 0 && least == classify.Reads
 }
 
 // whyNoneReads returns the reason and the remedy, or "" if a call may be a read.

@@ -49,7 +49,7 @@ func parseCall(text string) (call, error) {
 	switch _, err := match.ParseGRPC(target); {
 	case target == "":
 		return c, errors.New("the call is empty; write one such as GET /products/42, pkg.Service/Method or db.product")
-	case !strings.Contains(target, "/"):
+	case !hasVerb && !strings.Contains(target, "/"):
 		c.protocol = policy.Func
 		return c, nil
 	case !hasVerb && err == nil && looksLikeGRPC(target):
@@ -62,7 +62,7 @@ func parseCall(text string) (call, error) {
 	if err != nil {
 		return c, fmt.Errorf("the call is not an HTTP request such as GET /products/42: %w", errors.Unwrap(err))
 	}
-	c.host, c.path = u.Host, u.EscapedPath()
+	c.host, c.path = u.Host, cmp.Or(u.EscapedPath(), "/")
 	_, c.impliedPort = match.Target(u)
 	c.text = c.verb + " " + c.host + c.path
 	return c, nil
@@ -70,6 +70,22 @@ func parseCall(text string) (call, error) {
 
 // looksLikeGRPC tells pkg.Service/Method from host.example/path by its capitals.
 func looksLikeGRPC(target string) bool { return target != strings.ToLower(target) }
+
+// likeliest prefers a reading of text that some rule names. Its look alone does
+// not tell db/users.get, a function, from a host and a path.
+func (c call) likeliest(cfg policy.Config, text string) call {
+	text = strings.TrimSpace(text)
+	for _, reading := range []call{{protocol: policy.Func, text: text}, {protocol: policy.GRPC, text: strings.TrimPrefix(text, "/")}} {
+		if !c.matches(cfg) && reading.matches(cfg) {
+			return reading
+		}
+	}
+	return c
+}
+
+func (c call) matches(cfg policy.Config) bool {
+	return c.find(cfg.Inbound, policy.Inbound) != nil || c.find(cfg.Outbound, policy.Outbound) != nil
+}
 
 // find returns the call's pattern in a section, or nil.
 func (c call) find(s policy.Section, direction policy.Direction) *match.Pattern {
@@ -105,6 +121,7 @@ func Call(cfg policy.Config, text string, direction policy.Direction, now time.T
 	if err != nil {
 		return nil, err
 	}
+	c = c.likeliest(cfg, text)
 	directions := []policy.Direction{policy.Inbound, policy.Outbound}
 	switch {
 	case c.protocol == policy.Func && direction == policy.Inbound:
