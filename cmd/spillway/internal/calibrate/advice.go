@@ -31,11 +31,13 @@ func limitFor(knee float64) float64 { return max(math.Round(knee*limitShare), lo
 
 func newAdvice(knee float64, p99 time.Duration) *Advice {
 	const unit = 10 * time.Millisecond
+	// Real calls come at random, so the number in flight is a Poisson one.
+	inFlight := knee * p99.Seconds()
 	return &Advice{
 		Limit:    limitFor(knee),
 		P99:      p99,
 		Timeout:  max((timeoutFactor*p99 + unit - 1).Truncate(unit), minTimeout),
-		Bulkhead: max(int(math.Ceil(knee*p99.Seconds())), minBulkhead),
+		Bulkhead: max(int(math.Ceil(inFlight+3*math.Sqrt(inFlight))), minBulkhead),
 	}
 }
 
@@ -51,6 +53,6 @@ func (a *Advice) Policy(endpoint load.Endpoint) string {
       limits:
         - {rate: %.0f/s}  # %.0f%% of the knee
       timeout: %v  # from a p99 of %v at that rate
-      bulkhead: {max: %d}  # calls in flight at the knee, at that p99
+      bulkhead: {max: %d}  # calls in flight at the knee, with room for bursts
 `, key, endpoint.Pattern, a.Limit, 100*limitShare, a.Timeout, load.Round(a.P99), a.Bulkhead)
 }

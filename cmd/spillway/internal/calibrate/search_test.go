@@ -110,7 +110,7 @@ func TestSearchRefusesATargetThatSuffersAtOnce(t *testing.T) {
 }
 
 func TestAdvice(t *testing.T) {
-	want := Advice{Limit: 650, P99: 21 * time.Millisecond, Timeout: 70 * time.Millisecond, Bulkhead: 21}
+	want := Advice{Limit: 650, P99: 21 * time.Millisecond, Timeout: 70 * time.Millisecond, Bulkhead: 35}
 	if got := newAdvice(1000, 21*time.Millisecond); *got != want {
 		t.Errorf("got %+v", got)
 	}
