@@ -33,6 +33,7 @@ const (
 	shadowing
 	recovering
 	pinned
+	declined
 	refusing
 	slow
 	stalled
@@ -57,6 +58,8 @@ func judge(m *method, now time.Time) (trouble, severity) {
 	errors := gravity(t[errorCalls], t.sent())
 	rejects := gravity(t[rejectedCalls], t.calls())
 	switch reason := t.mainReason(); {
+	case m.Forced && level == open && t[shadowRejects] > 0:
+		return shadowing, notice
 	case m.Forced && level == open:
 		return pinned, warning
 	case level >= halfOpen && t.calls() == 0:
@@ -76,12 +79,16 @@ func judge(m *method, now time.Time) (trouble, severity) {
 		return stalled, warning
 	case t.sent() >= minCalls && isSlow(m.mark.usual, m.P50):
 		return slow, warning
+	case m.Direction == policy.Outbound && gravity(t[ignoredCalls], t.sent()) == critical:
+		return declined, warning
 	case rejects != healthy && reason == policy.BreakerOpen:
 		return recovering, notice
 	case rejects != healthy && (reason == policy.SwitchedOff || reason == policy.ReadOnly):
 		return refusing, notice
 	case rejects != healthy:
 		return refusing, warning
+	case m.Direction == policy.Outbound && t[clientErrors] >= minCalls && t[okCalls] == 0:
+		return declined, notice
 	case t[shadowRejects] > 0:
 		return shadowing, notice
 	}
@@ -188,6 +195,9 @@ func describe(v *view, m *method, t *tally) (state, cause string) {
 	case failing:
 		return "is failing " + percent(t[errorCalls], t.sent()) + " of calls",
 			fmt.Sprintf("%d of the last %d calls ended in an error or a timeout", t[errorCalls], t.sent())
+	case declined:
+		return "is not serving " + percent(t[ignoredCalls]+t[clientErrors], t.sent()) + " of calls",
+			fmt.Sprintf("of the last %d calls, %d were turned away, as with 429, and %d got another 4xx", t.sent(), t[ignoredCalls], t[clientErrors])
 	case stalled:
 		return "has calls piling up", fmt.Sprintf("%d calls are in flight, and none has ended for %v", m.InFlight, v.status.At.Sub(m.mark.ended).Round(time.Second))
 	case slow:

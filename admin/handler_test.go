@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/spillway/spillway/admin"
+	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -123,6 +124,9 @@ func TestFindingsSayWhatIsWrong(t *testing.T) {
 		{"forced", "breaker: {force: open}", succeed, "warning: db is cut off by the policy"},
 		{"limit", "limits: [{rate: 25/h}]", succeed, "warning: db is over its rate limit: db.get and db.other: 50% of calls were refused as rate_limited"},
 		{"shadow", "mode: shadow, limits: [{rate: 25/h}]", succeed, "notice: db would refuse calls if it were enforced: db.get and db.other: only shadow mode kept 50%"},
+		{"shadow pin", "mode: shadow, breaker: {force: open}", succeed, "notice: db would refuse calls if it were enforced"},
+		{"turned away", "", func(r *rig, _ int) { r.call("db.get", 0, classify.As(classify.Ignored, errDown)) }, "warning: db is not serving 100% of calls"},
+		{"only 4xx", "", func(r *rig, _ int) { r.call("db.get", 0, classify.As(classify.ClientError, errDown)) }, "notice: db is not serving 100% of calls"},
 		{"shadow breaker", "mode: shadow", failEvery(1), "critical: db is failing"},
 		{"fault", "fault: {status: 500, until: 2000-01-01T01:00:00Z}", succeed, "The policy is injecting faults"},
 		{"hung", "bulkhead: {max: 2}", func(r *rig, _ int) { go r.call("db.get", 20*time.Second, nil) }, "critical: db has filled its bulkhead"},

@@ -22,10 +22,12 @@ const (
 	fallbacks
 	retries
 	faults
+	// ignoredCalls are those of otherCalls that were not cancelled.
+	ignoredCalls
 	firstReason
 )
 
-var tallyNames = [firstReason]string{"ok", "client_errors", "errors", "other", "rejected", "shadowed", "fallbacks", "retries", "faults"}
+var tallyNames = [firstReason]string{"ok", "client_errors", "errors", "other", "rejected", "shadowed", "fallbacks", "retries", "faults", "ignored"}
 
 // tally holds a route's counts in little room. They wrap, which does no harm
 // to the differences that are taken of them.
@@ -54,6 +56,7 @@ func tallyOf(r *policy.RouteStatus) (t tally, calls uint64) {
 		t[fallbacks] += uint32(n)
 	}
 	t[retries], t[faults] = uint32(r.Retries), uint32(r.Faults)
+	t[ignoredCalls] = uint32(r.Calls[policy.OutcomeIgnored])
 	return t, calls
 }
 

@@ -88,10 +88,11 @@ function use(used, max, text, title) {
 
 function limitsOf({ limits = [], bulkhead, waiting }) {
   const rows = limits.map(({ name, keyed, scope, per_second: rate, used_per_second: used }) => {
-    const allowed = rate < 1 ? `${number(60 * rate)}/min` : `${number(rate)}/s`;
+    const [scale, unit] = rate < 1 ? [60, "/min"] : [1, "/s"];
+    const allowed = number(scale * rate) + unit;
     const where = scope === "cluster" ? " across the cluster" : "";
     // What all clients use cannot be set against what each one is allowed.
-    return keyed ? use(used, 0, `${number(used)}/s; ${allowed} per key${where}`, name) : use(used, rate, `${number(used)} of ${allowed}${where}`, name);
+    return keyed ? use(used, 0, `${number(used)}/s; ${allowed} per key${where}`, name) : use(used, rate, `${number(scale * used)} of ${allowed}${where}`, name);
   });
   if (bulkhead) rows.push(use(bulkhead.in_use, bulkhead.max, `${bulkhead.in_use} of ${bulkhead.max} in ${bulkhead.pool ? `pool ${bulkhead.pool}` : "bulkhead"}`, "bulkhead"));
   if (waiting) rows.push(`${waiting} waiting`);
