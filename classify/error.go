@@ -24,7 +24,7 @@ func failure(err error) Result {
 	if m, ok := errors.AsType[*marked](err); ok {
 		return Result{Class: m.class, Status: NoStatus}
 	}
-	if code, ok := grpcCode(err); ok {
+	if code, ok := grpcCode(err); ok && (code == DeadlineExceeded || !errors.Is(err, context.DeadlineExceeded)) {
 		var signals Signals
 		if s, ok := errors.AsType[signalled](err); ok {
 			signals = s.Signals()
@@ -61,10 +61,8 @@ type signalled interface {
 func grpcCode(err error) (Status, bool) {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if joined, ok := err.(interface{ Unwrap() []error }); ok {
-			for _, part := range joined.Unwrap() {
-				if code, ok := grpcCode(part); ok {
-					return code, true
-				}
+			if code, ok := gravestCode(joined.Unwrap()); ok {
+				return code, true
 			}
 		}
 		value := reflect.ValueOf(err)
@@ -80,6 +78,16 @@ func grpcCode(err error) (Status, bool) {
 		}
 	}
 	return NoStatus, false
+}
+
+// gravestCode keeps one part's NOT_FOUND from hiding another's failure.
+func gravestCode(parts []error) (gravest Status, found bool) {
+	for _, part := range parts {
+		if code, ok := grpcCode(part); ok && (!found || Answer(code, Signals{}).Class == Failure) {
+			gravest, found = code, true
+		}
+	}
+	return gravest, found
 }
 
 // As makes err count as class, and never be retried. Use it for your own

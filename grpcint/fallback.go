@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net/url"
 	"reflect"
 	"slices"
 	"strconv"
@@ -125,7 +127,19 @@ func (unaryCarrier) Queued(ctx context.Context, u unary) (policy.QueuedCall, err
 	}
 	md, _ := metadata.FromOutgoingContext(ctx)
 	body, err := proto.Marshal(req)
-	return policy.QueuedCall{Target: u.cc.Target(), Method: u.method, Header: md, Body: body}, err
+	return policy.QueuedCall{Target: queuedTarget(u.cc), Method: u.method, Header: md, Body: body}, err
+}
+
+// queuedTarget names a connection without the credentials of its resolver.
+func queuedTarget(cc *grpc.ClientConn) string {
+	target, err := url.Parse(cc.Target())
+	if err != nil || target.User == nil && target.RawQuery == "" {
+		return cc.Target()
+	}
+	query := target.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return headers.DoubtfulParameter(name) })
+	target.User, target.RawQuery = nil, query.Encode()
+	return target.String()
 }
 
 func (unaryCarrier) Accepted(unary) unaryReply {
@@ -137,7 +151,7 @@ func (unaryCarrier) Accepted(unary) unaryReply {
 // and must add any credentials, since none are stored.
 func Replayer(conns ...*grpc.ClientConn) policy.Replayer {
 	return policy.NewReplayer(policy.GRPC, func(ctx context.Context, call policy.QueuedCall) (classify.Result, error) {
-		i := slices.IndexFunc(conns, func(conn *grpc.ClientConn) bool { return conn.Target() == call.Target })
+		i := slices.IndexFunc(conns, func(conn *grpc.ClientConn) bool { return queuedTarget(conn) == call.Target })
 		if i < 0 {
 			return classify.Result{Class: classify.ClientError, Status: classify.NoStatus}, fmt.Errorf("this worker has no connection to %q", call.Target)
 		}

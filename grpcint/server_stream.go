@@ -2,6 +2,7 @@ package grpcint
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -28,22 +29,24 @@ func (s server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServe
 	if admission == nil {
 		return handler(srv, stream)
 	}
+	served := &serverStream{ServerStream: stream, ctx: admission.Context(), pacer: admission.Pacer(), shortened: admission.Shortened()}
 	serve := func() (err error) {
 		code := classify.NoStatus
 		defer func() { admission.Done(code) }()
-		code, err = answer(ctx, admission, handler(srv, &serverStream{stream, admission.Context(), admission.Pacer()}))
+		code, err = answer(ctx, admission, handler(srv, served))
 		return err
 	}
-	if admission.Shortened() {
-		return serveUntil(admission.Context(), s.engine, serve)
+	if served.shortened {
+		return served.until(s.engine, serve)
 	}
 	return serve()
 }
 
-// serveUntil ends the stream at a deadline that the transport does not know of.
+// until ends the stream at a deadline that the transport does not know of.
 // RecvMsg and SendMsg watch only the transport's, so nothing but returning from
-// the interceptor frees a handler that is blocked in one.
-func serveUntil(ctx context.Context, engine *policy.Engine, serve func() error) error {
+// the interceptor frees a handler that is blocked in one. Any other is waited
+// for, so that GracefulStop waits for it too.
+func (s *serverStream) until(engine *policy.Engine, serve func() error) error {
 	type ending struct {
 		err      error
 		panicked any
@@ -53,14 +56,14 @@ func serveUntil(ctx context.Context, engine *policy.Engine, serve func() error) 
 		var end ending
 		defer func() {
 			if end.panicked = recover(); end.panicked != nil {
-				logPanic(ctx, engine, end.panicked)
+				logPanic(s.ctx, engine, end.panicked)
 			}
 			ended <- end
 		}()
 		end.err = serve()
 	}()
 
-	deadline, _ := ctx.Deadline()
+	deadline, _ := s.ctx.Deadline()
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
 	select {
@@ -70,7 +73,9 @@ func serveUntil(ctx context.Context, engine *policy.Engine, serve func() error) 
 		}
 		return end.err
 	case <-timer.C:
-		<-ctx.Done()
+		if <-s.ctx.Done(); s.blocked.Load() == 0 {
+			<-ended
+		}
 		return status.FromContextError(context.DeadlineExceeded).Err()
 	}
 }
@@ -79,15 +84,31 @@ type serverStream struct {
 	grpc.ServerStream
 	ctx   context.Context
 	pacer *policy.Pacer
+	// blocked counts the sends and receives under way, if the deadline is shortened.
+	shortened bool
+	blocked   atomic.Int32
 }
 
 func (s *serverStream) Context() context.Context { return s.ctx }
 
+func (s *serverStream) SendMsg(m any) error { return s.transfer(grpc.ServerStream.SendMsg, m) }
+
 func (s *serverStream) RecvMsg(m any) error {
-	if err := s.ServerStream.RecvMsg(m); err != nil {
+	if err := s.transfer(grpc.ServerStream.RecvMsg, m); err != nil {
 		return err
 	}
 	return pace(s.ctx, s.pacer)
+}
+
+func (s *serverStream) transfer(move func(grpc.ServerStream, any) error, m any) error {
+	if s.shortened {
+		s.blocked.Add(1)
+		defer s.blocked.Add(-1)
+		if err := s.ctx.Err(); err != nil {
+			return status.FromContextError(err).Err()
+		}
+	}
+	return move(s.ServerStream, m)
 }
 
 func pace(ctx context.Context, pacer *policy.Pacer) error {

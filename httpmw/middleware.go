@@ -45,19 +45,20 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call := policy.Call{Pattern: h.pattern}
 	describe(&call, r, r.Host)
 	call.Timeout, call.HasTimeout = timeout(r.Header)
+	// The deadline of an upgrade is for its handshake, as in net/http's client.
+	handshake := false
 	if call.Timeout >= time.Millisecond {
-		// The deadline of an upgrade is for its handshake, as in net/http's client.
-		if len(r.Header["Upgrade"]) > 0 {
-			call.Begin, call.HasTimeout = call.Timeout, false
-		} else if whole := first(r.Header, headerBodyTimeout); whole != "" {
+		if whole := first(r.Header, headerBodyTimeout); whole != "" {
 			call.Begin = call.Timeout
 			call.Timeout, call.HasTimeout = classify.Count(whole, time.Millisecond)
+		} else if handshake = len(r.Header["Upgrade"]) > 0; handshake {
+			call.Begin, call.HasTimeout = call.Timeout, false
 		}
 	}
 
 	switch admission, refusal := h.engine.Admit(r.Context(), &call); {
 	case admission != nil:
-		h.serve(w, r, admission)
+		h.serve(w, r, admission, handshake)
 	case refusal.Static != nil:
 		writeStatic(w, refusal.Static)
 	case refusal.Rejection != nil:
@@ -67,12 +68,12 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *policy.Admission) {
+func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *policy.Admission, handshake bool) {
 	status, unfinished := classify.NoStatus, false
 	both := &struct { // one allocation
 		request  http.Request
 		response response
-	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission, http1: r.ProtoMajor == 1}}
+	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission, http1: r.ProtoMajor == 1, handshake: handshake}}
 	inner, response := &both.request, &both.response
 	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
 		response.upload = &incomingBody{ReadCloser: r.Body, ctx: admission.Context(), writer: w}

@@ -26,6 +26,8 @@ type response struct {
 	early bool
 	// closing is set if the connection is HTTP/1, and ends with this answer.
 	http1, closing bool
+	// handshake is set if the deadline lifts only for a change of protocol.
+	handshake bool
 }
 
 // hijackable is a response whose connection can be taken over. Handlers choose
@@ -71,7 +73,9 @@ func (r *response) begin(status int) {
 	if r.closing = r.http1 && (r.upload.wasCut() || status == http.StatusRequestEntityTooLarge); r.closing {
 		r.writer.Header().Set("Connection", "close")
 	}
-	r.admission.Answering()
+	if !r.handshake || status == http.StatusSwitchingProtocols {
+		r.admission.Answering()
+	}
 	r.early = r.admission.Shortened() && r.admission.Context().Err() == nil
 }
 

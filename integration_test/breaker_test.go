@@ -2,15 +2,19 @@ package integration_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	pb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
@@ -176,4 +180,41 @@ func TestRenamingAWildcardKeepsABreakerOpen(t *testing.T) {
 	equal(t, "apply", e.Apply(parse(t, fmt.Sprintf(text, "sku"))), nil)
 	equal(t, "refusal", refusal(fetch(c, request(t.Context(), http.MethodGet, url+"/products/1", nil)).err), policy.BreakerOpen)
 	equal(t, "pattern", onlyRoute(t, e).Pattern, "/products/{sku}")
+}
+
+func TestJoinedFailureIsAFailure(t *testing.T) {
+	e := outbound(t, "")
+	var err error
+	for range 30 {
+		_, err = policy.Do(t.Context(), e, "f", func(context.Context) (int, error) {
+			return 0, errors.Join(status.Error(codes.NotFound, "not in the cache"), status.Error(codes.Unavailable, "store is down"))
+		})
+	}
+	equal(t, "refusal", refusal(err), policy.BreakerOpen)
+}
+
+func TestRampNeedsAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := outbound(t, "")
+		do := func(f func(context.Context) error) {
+			_, _ = policy.Do(t.Context(), e, "f", func(ctx context.Context) (int, error) { return 0, f(ctx) })
+		}
+		for range 10 {
+			do(func(context.Context) error { return errors.New("down") })
+		}
+		time.Sleep(12 * time.Second)
+		for range 2 {
+			do(func(context.Context) error { return nil })
+		}
+		equal(t, "state", onlyRoute(t, e).Breaker, policy.StateRamping)
+		var wg sync.WaitGroup
+		for range 600 { // It hangs again under load.
+			wg.Go(func() { do(func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }) })
+			time.Sleep(10 * time.Millisecond)
+		}
+		if r := onlyRoute(t, e); r.Breaker == policy.StateClosed {
+			t.Errorf("closed with %d calls hanging and none answered", r.InFlight)
+		}
+		wg.Wait()
+	})
 }

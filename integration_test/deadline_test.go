@@ -17,6 +17,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/spillway/spillway/httpmw"
 	"github.com/spillway/spillway/policy"
 )
@@ -315,5 +318,62 @@ func TestAFaultsDelayComesOffThePeersDeadline(t *testing.T) {
 			return &http.Response{StatusCode: http.StatusOK}, nil
 		}))}, request(t.Context(), http.MethodGet, "http://127.0.0.1/", nil))
 		equal(t, "milliseconds told", told, "100")
+	})
+}
+
+func TestAnUpgradeThatIsNotTakenKeepsItsDeadline(t *testing.T) {
+	for _, upgrade := range []string{"", "h2c"} {
+		t.Run("body/"+upgrade, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var err error
+				h := httpmw.Middleware(inbound(t, ""))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					_, _ = io.WriteString(w, "[")
+					select {
+					case <-r.Context().Done():
+					case <-time.After(time.Hour):
+					}
+					err = r.Context().Err()
+				}))
+				headers := []string{"X-Request-Timeout-Ms", "100"}
+				if upgrade != "" {
+					headers = append(headers, "Upgrade", upgrade, "Connection", "Upgrade, HTTP2-Settings")
+				}
+				hit(h, "/", "192.0.2.1:1", headers...)
+				equal(t, "context of a plain 200", err, context.DeadlineExceeded)
+			})
+		})
+		t.Run("upload/"+upgrade, func(t *testing.T) {
+			freed := make(chan error, 1)
+			c, url := httpServer(t, http1, nil, inbound(t, ""), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+				_, err := io.ReadAll(r.Body)
+				freed <- err
+			}))
+			pr, pw := io.Pipe()
+			defer pw.Close()
+			req := request(t.Context(), http.MethodPost, url, pr, "X-Request-Timeout-Ms", "300")
+			if upgrade != "" {
+				req.Header.Set("Upgrade", upgrade)
+			}
+			go fetch(c, req)
+			_, _ = pw.Write([]byte("x"))
+			select {
+			case err := <-freed:
+				equal(t, "error", err, context.DeadlineExceeded)
+			case <-time.After(20 * time.Second):
+				t.Error("the handler is still blocked on the upload")
+			}
+		})
+	}
+}
+
+func TestAFunctionThatTimedOutAnswers504(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, err := policy.Do(t.Context(), outbound(t, "timeout: 1s"), "f", func(ctx context.Context) (int, error) {
+			<-ctx.Done()
+			return 0, status.Error(codes.Unavailable, "last attempt of the SDK")
+		})
+		w := httptest.NewRecorder()
+		httpmw.Error(w, err)
+		equal(t, "status", w.Code, 504)
 	})
 }

@@ -414,3 +414,17 @@ func refusal(err error) policy.Reason {
 	}
 	return ""
 }
+
+var okHandler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
+
+// hit serves one request in memory.
+func hit(h http.Handler, path, from string, headers ...string) *httptest.ResponseRecorder {
+	r := httptest.NewRequest(http.MethodGet, path, nil)
+	r.RemoteAddr = from
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Add(headers[i], headers[i+1])
+	}
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	return w
+}

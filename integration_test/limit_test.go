@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"runtime"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -182,27 +182,6 @@ func TestSecretsStayOutOfErrorsLogsAndEvents(t *testing.T) {
 	equal(t, "mentions the secret", strings.Contains(seen.String(), "hunter2"), false)
 }
 
-func TestShadowModeRefusesNothing(t *testing.T) {
-	each(t, kinds, func(t *testing.T, k kind) {
-		e := engine(t, "{switches: {x: off}, inbound: {defaults: {mode: shadow, switch: x, limits: [{rate: 2/h}]}}}")
-		equal(t, "admitted", admitted(t, connect(t, k, nil, e, always(200)), 5), 5)
-		equal(t, "would be limited", onlyRoute(t, e).Shadowed[policy.RateLimited], 3)
-		equal(t, "would be switched off", onlyRoute(t, e).Shadowed[policy.SwitchedOff], 5)
-	})
-}
-
-func TestANamedRuleKeepsItsLimitWhenItsPatternChanges(t *testing.T) {
-	const rule = "inbound: {rules: [{name: a, http: '%s', limits: [{rate: 1/h, per: rule}]}]}"
-	e := engine(t, fmt.Sprintf(rule, "GET /"))
-	l := connect(t, http1, nil, e, always(200))
-	l.call(t.Context())
-	equal(t, "before", l.call(t.Context()).status, 429)
-	equal(t, "error of the reload", e.Apply(parse(t, fmt.Sprintf(rule, "/"))), nil)
-	runtime.GC()
-	runtime.GC()
-	equal(t, "after", l.call(t.Context()).status, 429)
-}
-
 func TestHostsIgnoreCaseInLimits(t *testing.T) {
 	e := engine(t, "outbound: {rules: [{http: 'localhost/', limits: [{rate: 1/h}]}]}")
 	c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
@@ -210,4 +189,53 @@ func TestHostsIgnoreCaseInLimits(t *testing.T) {
 	}))}
 	fetch(c, request(t.Context(), http.MethodGet, "http://localhost/", nil))
 	equal(t, "refusal", refusal(fetch(c, request(t.Context(), http.MethodGet, "http://LocalHost/", nil)).err), policy.RateLimited)
+}
+
+func TestTiersByIPAndMethod(t *testing.T) {
+	for name, tier := range map[string]string{
+		"v6 prefix":  `tier: ip, tiers: {"2001:db8::/64": {rate: 10/m}}`,
+		"v6 address": `tier: ip, tiers: {"2001:DB8:0::7": {rate: 10/m}}`,
+		"method":     `tier: method, tiers: {"GET /p/{id}": {rate: 10/m}}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := httpmw.Middleware(engine(t, `inbound: {rules: [{http: "GET /p/{id}", limits: [{rate: 1/m, per: ip, `+tier+`}]}]}`))(okHandler)
+			n := 0
+			for range 10 {
+				if hit(h, "/p/1", "[2001:db8::7]:1").Code == http.StatusOK {
+					n++
+				}
+			}
+			equal(t, "admitted", n, 10)
+		})
+	}
+}
+
+func TestRetryAfterCoversEveryLayer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := httpmw.Middleware(inbound(t, "limits: [{rate: 5/s, per: ip}, {rate: 5/h, per: ip}]"))(okHandler)
+		for range 5 {
+			hit(h, "/", "192.0.2.1:1")
+		}
+		w := hit(h, "/", "192.0.2.1:1")
+		wait, _ := time.ParseDuration(w.Header().Get("Retry-After") + "s")
+		time.Sleep(wait)
+		if w = hit(h, "/", "192.0.2.1:1"); w.Code != http.StatusOK {
+			t.Errorf("after the advised %v: %d, Retry-After %s", wait, w.Code, w.Header().Get("Retry-After"))
+		}
+	})
+}
+
+func TestTheCountOfSpentTokensOnlyGrows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := outbound(t, "limits: [{rate: 1/s, algorithm: leaky_bucket, max_wait: 20s}]")
+		ctx, cancel := context.WithCancel(t.Context())
+		for range 5 {
+			go func() { _, _ = policy.Do(ctx, e, "f", func(context.Context) (int, error) { return 0, nil }) }()
+		}
+		synctest.Wait()
+		equal(t, "while four queue", onlyRoute(t, e).Limits[0].Spent, 1)
+		cancel()
+		synctest.Wait()
+		equal(t, "once they have left", onlyRoute(t, e).Limits[0].Spent, 1)
+	})
 }

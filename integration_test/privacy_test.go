@@ -1,20 +1,35 @@
 package integration_test
 
 import (
+	"bytes"
 	"context"
+	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
 
+	"github.com/spillway/spillway/admin"
+	"github.com/spillway/spillway/grpcint"
 	"github.com/spillway/spillway/httpmw"
+	"github.com/spillway/spillway/otelx"
+	"github.com/spillway/spillway/policy"
 )
 
 // What one caller is answered, or says, must not reach or change another's.
@@ -72,4 +87,61 @@ func TestACallerCannotStripTheProgramsOwnHeader(t *testing.T) {
 		equal(t, "plain", front.call(t.Context()).body, "tenant-7")
 		equal(t, "with X-Priority", front.call(t.Context(), "X-Priority", "low").body, "tenant-7")
 	})
+}
+
+func TestAResolversCredentialsAreNotShown(t *testing.T) {
+	var log bytes.Buffer
+	spans := tracetest.NewSpanRecorder()
+	reader := sdkmetric.NewManualReader()
+	e := outbound(t, "", policy.WithLogger(slog.New(slog.NewTextHandler(&log, nil))), policy.WithObserver(otelx.Observer(
+		otelx.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))),
+		otelx.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))))
+	addr := grpcServer(t, nil, func(g *grpc.Server) {
+		pb.RegisterTestServiceServer(g, &service{unary: func(context.Context, *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+			return nil, status.Error(codes.Internal, "x")
+		}})
+	})
+	r := manual.NewBuilderWithScheme("consul")
+	r.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: addr}}})
+	conn, err := grpc.NewClient("consul://user:SECRET1@consul.test/catalog?token=SECRET2",
+		append(grpcint.DialOptions(e), grpc.WithResolvers(r), grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	for range 11 {
+		_, _ = pb.NewTestServiceClient(conn).UnaryCall(t.Context(), new(pb.SimpleRequest))
+	}
+	var m metricdata.ResourceMetrics
+	_ = reader.Collect(t.Context(), &m)
+	seen := map[string]string{"log": log.String(), "metrics": fmt.Sprint(m.ScopeMetrics), "status page": hit(admin.Handler(e), "/?format=json", "127.0.0.1:1").Body.String()}
+	for _, s := range spans.Ended() {
+		for _, a := range s.Attributes() {
+			seen[s.Name()+" "+string(a.Key)] = a.Value.AsString()
+		}
+	}
+	for where, text := range seen {
+		if strings.Contains(text, "SECRET") {
+			t.Errorf("the secret is in %s", where)
+		}
+	}
+}
+
+func TestARefusedPolicyShowsNoTiersName(t *testing.T) {
+	var log bytes.Buffer
+	const y = `inbound: {defaults: {cost: %d, limits: [{rate: 50/s, per: "header:X-Api-Key", tier: "header:X-Api-Key", tiers: {sk_live_SECRET: {rate: 5/s}}}]}}`
+	e := engine(t, fmt.Sprintf(y, 1), policy.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	page := admin.Handler(e)
+	if strings.Contains(hit(page, "/?format=json", "127.0.0.1:1").Body.String(), "SECRET") {
+		t.Fatal("shown even before")
+	}
+	cfg := parse(t, fmt.Sprintf(y, 1))
+	cfg.Inbound.Defaults.Limits[0].Tiers["sk_live_SECRET"] = policy.Tier{} // its rate was forgotten
+	equal(t, "refused", e.Apply(cfg) != nil, true)
+	if strings.Contains(log.String(), "SECRET") {
+		t.Error("the API key is in the log")
+	}
+	if strings.Contains(hit(admin.Handler(e), "/?format=json", "127.0.0.1:1").Body.String(), "SECRET") {
+		t.Error("the API key is on the status page")
+	}
 }

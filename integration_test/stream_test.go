@@ -156,3 +156,17 @@ func TestARetriedStreamSendsWhatItWasGiven(t *testing.T) {
 	text, _ := readAll(stream, err)
 	equal(t, "answer", text, "alice")
 }
+
+func TestGracefulStopWaitsForAHandlerPastItsTimeout(t *testing.T) {
+	var saved atomic.Bool
+	s := &service{output: func(s pb.TestService_StreamingOutputCallServer) error {
+		<-s.Context().Done()
+		time.Sleep(100 * time.Millisecond)
+		saved.Store(true)
+		return nil
+	}}
+	_, err := invoke(t.Context(), serverStream, s.connect(t, nil, inbound(t, "timeout: 50ms")))
+	equal(t, "code", status.Code(err), codes.DeadlineExceeded)
+	s.server.GracefulStop()
+	equal(t, "its work is saved", saved.Load(), true)
+}

@@ -91,6 +91,7 @@ func (e *Engine) reload(cfg Config, doc Document, err error) error {
 }
 
 func (e *Engine) refusePolicy(message string, err error) {
+	err = withoutTierNames(err)
 	e.historyMu.Lock()
 	e.policy.Error, e.policy.ErrorAt = err.Error(), time.Now()
 	e.historyMu.Unlock()

@@ -44,7 +44,7 @@ func (o *outbound) admit(a *attempt, now time.Duration, mayQueue bool) *Rejectio
 		var wait time.Duration
 		allowed := false
 		if o.rule.Breaker.Force != ForceOpen {
-			a.ticket, wait, allowed = o.breaker.Allow(o.ctx, &o.rule.breaker, now)
+			a.ticket, wait, allowed = o.breaker.Allow(o.ctx, &o.rule.breaker, now, !o.stream)
 			o.reportBreaker()
 		}
 		if !allowed {
@@ -59,11 +59,13 @@ func (o *outbound) admit(a *attempt, now time.Duration, mayQueue bool) *Rejectio
 		due = now
 	}
 	var buffer [4]receipt
-	if _, rejection := o.permit(&now, due, buffer[:0]); rejection != nil {
+	receipts, seated, rejection := o.permit(&now, due, buffer[:0])
+	if rejection != nil {
 		o.settle(a, now, breaker.Ignored)
 		return rejection
 	}
-	a.start, a.inBulkhead = now, true
+	countSpent(receipts)
+	a.start, a.inBulkhead = now, seated
 	return nil
 }
 
@@ -215,7 +217,7 @@ func (p *progress) settle(a *attempt, now time.Duration, verdict breaker.Verdict
 func (p *progress) release(a *attempt) {
 	if a.inBulkhead {
 		a.inBulkhead = false
-		p.leaveBulkhead()
+		p.bulkhead.Leave()
 	}
 }
 

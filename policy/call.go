@@ -91,6 +91,9 @@ type request struct {
 	progress
 	call    Call
 	pattern *match.Pattern
+	// wouldRefuse is set once shadow mode has reported the call. Enforcing would
+	// have ended it there, so later steps in shadow mode pass it over.
+	wouldRefuse bool
 }
 
 // progress is all that is needed to end a call. It is kept small, since a body

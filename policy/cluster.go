@@ -47,7 +47,9 @@ func (r *request) takeShared(t *receipt, now time.Duration) (limit.Verdict, *lim
 	}
 
 	onFailure := cmp.Or(r.policy.Cluster.OnFailure, ShareRate)
-	if r.ctx.Err() == nil && e.storeFailed.Swap(int64(max(now, 1))) == 0 {
+	if e.life.Err() != nil { // The store was stopped, and the server is draining.
+		onFailure = ShareRate
+	} else if r.ctx.Err() == nil && e.storeFailed.Swap(int64(max(now, 1))) == 0 {
 		e.log.Warn("spillway: the store is away; cluster limits fall back", "on_failure", onFailure, "error", err)
 		e.emit(r.ctx, Event{Kind: EventStore, Err: err})
 	}
@@ -68,8 +70,10 @@ func (a *allowance) shareAmong(instances int) *limit.Spec {
 	perSecond := a.spec.PerSecond / float64(instances)
 	// The bucket starts full, on top of what the store has granted, so that of a
 	// busy limit is kept small.
-	burst := min(float64(a.spec.Burst)/float64(instances), max(perSecond/10, 10))
-	s := &share{instances, limit.Spec{PerSecond: perSecond, Burst: int(math.Ceil(burst)), Overdraft: a.spec.MaxCost()}}
+	burst := min(float64(a.spec.Burst)/float64(instances), max(a.rate.Count/float64(instances)/10, 10))
+	s := &share{instances, limit.Spec{
+		PerSecond: perSecond, Burst: int(math.Ceil(burst)), Overdraft: a.spec.MaxCost(), Generation: a.spec.Generation, Since: a.spec.Since,
+	}}
 	a.share.Store(s)
 	return &s.spec
 }

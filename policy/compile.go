@@ -13,6 +13,8 @@ type compiled struct {
 	Config  // resolved
 	written Config
 	in, out section
+	// generation counts the policies before it.
+	generation uint64
 	// active indexes the overrides in force.
 	active []int
 	// keepsAnswers is set if any rule keeps or shares answers, so that writes
@@ -38,6 +40,9 @@ type rule struct {
 
 func (e *Engine) compile(written, resolved Config, now time.Time) *compiled {
 	c := &compiled{Config: resolved, written: written, limitsOf: map[string][]rateLimit{}}
+	if last := e.current.Load(); last != nil {
+		c.generation = last.generation + 1
+	}
 	c.active = c.activeOverrides(now)
 	e.compileSection(c, &c.in, &c.Inbound, Inbound)
 	e.compileSection(c, &c.out, &c.Outbound, Outbound)

@@ -17,8 +17,8 @@ type Admission struct {
 	message Message
 	began   time.Duration
 	// queuedMS is how long it waited for a limit.
-	queuedMS int32
-	stream   bool
+	queuedMS       int32
+	stream, seated bool
 	// cancel is set if the deadline is earlier than the transport knows.
 	cancel context.CancelFunc
 	// watchdog is set for a call whose caller bounds only the wait for an answer.
@@ -90,12 +90,12 @@ func (r *request) admit() (*Admission, *Rejection) {
 	}
 
 	var buffer [4]receipt
-	receipts, rejection := r.permit(&now, now+begin, buffer[:0])
+	receipts, seated, rejection := r.permit(&now, now+begin, buffer[:0])
 	if rejection != nil {
 		return nil, rejection
 	}
 
-	a := &Admission{plan: r.plan, message: r.call.Message, began: r.began, queuedMS: int32((now - r.began).Milliseconds()), stream: r.call.Stream}
+	a := &Admission{plan: r.plan, message: r.call.Message, began: r.began, queuedMS: int32((now - r.began).Milliseconds()), stream: r.call.Stream, seated: seated}
 	a.scope.Context, a.scope.admission = r.ctx, a
 	// A handler may change HTTP headers, so those cannot be left for later.
 	if r.call.Protocol == HTTP || !r.engine.shedder.Calm() {
@@ -105,11 +105,12 @@ func (r *request) admit() (*Admission, *Rejection) {
 	}
 	if r.rule.Shed == On && !r.engine.shedder.Admit(&a.ticket, &r.class, shed.Priority(a.scope.known.priority), now) {
 		if rejection := r.refuse(serviceShadow, Overloaded, time.Second); rejection != nil {
-			r.leaveBulkhead()
+			a.leaveBulkhead()
 			r.refund(receipts, r.began)
 			return nil, rejection
 		}
 	}
+	countSpent(receipts)
 	if r.call.Stream {
 		a.Streaming()
 	}
@@ -141,7 +142,7 @@ func (r *request) checkSwitch() *Rejection {
 func (a *Admission) Context() context.Context { return &a.scope }
 
 // Shortened reports whether Context ends sooner than the transport's own.
-func (a *Admission) Shortened() bool { return a.cancel != nil }
+func (a *Admission) Shortened() bool { return a.cancel != nil || a.watchdog != nil }
 
 // Answering says that the answer has begun, which lifts Call.Begin.
 func (a *Admission) Answering() {
@@ -176,7 +177,7 @@ func (a *Admission) Done(status classify.Status) {
 		}
 	}
 	p.engine.shedder.Done(&a.ticket, now, a.outcome(result.Class, now))
-	p.leaveBulkhead()
+	a.leaveBulkhead()
 	if !a.stream {
 		if p.latency.Add(now - a.began); result.Class == classify.Success {
 			p.latency.Learn(now - a.began - time.Duration(a.queuedMS)*time.Millisecond)
@@ -188,6 +189,12 @@ func (a *Admission) Done(status classify.Status) {
 	}
 	if a.cancel != nil {
 		a.cancel()
+	}
+}
+
+func (a *Admission) leaveBulkhead() {
+	if a.seated {
+		a.plan.bulkhead.Leave()
 	}
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 
@@ -71,4 +72,32 @@ func (r *request) appendKey(key []byte, l *rateLimit, a *allowance) []byte {
 		}
 	}
 	return key
+}
+
+// tier returns the allowance that a limit lists for the call, or nil.
+func (r *request) tier(l *rateLimit) *allowance {
+	named := l.tiers[r.value(l.tierKey)]
+	switch {
+	case l.tierKey.kind == string(PerIP) && named == nil:
+		network, _ := r.client().Prefix(64) // Only IPv6 has one.
+		return l.tiers[network.String()]
+	case l.tierKey.kind == string(PerMethod) && r.info.Pattern != "":
+		return cmp.Or(l.tiers[r.call.Method+" "+r.info.Pattern], named)
+	}
+	return named
+}
+
+// tierName spells a tier's name as a call's value would be. It returns "" for a
+// tier by ip that no client can match.
+func tierName(by Key, name string) string {
+	if by != PerIP {
+		return name
+	}
+	if addr, err := netip.ParseAddr(name); err == nil {
+		return addr.Unmap().WithZone("").String()
+	}
+	if network, err := netip.ParsePrefix(name); err == nil && network.Bits() == 64 {
+		return network.Masked().String()
+	}
+	return ""
 }

@@ -77,6 +77,7 @@ func (e *Engine) compileLimits(next *compiled, limits []Limit, owner string, sca
 			return &allowance{tier: tier, algorithm: l.Algorithm, rate: rate, spec: limit.Spec{
 				Algorithm: algorithms[l.Algorithm], PerSecond: rate.PerSecond(), Burst: burst, Overdraft: overdraft,
 				MaxWait: l.MaxWait, WarmUp: l.WarmUp, Phase: time.Duration(e.origin.UnixNano()),
+				Generation: next.generation, Since: e.now(),
 			}}
 		}
 		c := &compiled[i]
@@ -97,7 +98,7 @@ func (e *Engine) compileLimits(next *compiled, limits []Limit, owner string, sca
 		if len(l.Tiers) > 0 {
 			c.tierKey, c.tiers = compileKey(l.Tier), map[string]*allowance{}
 			for value, tier := range l.Tiers {
-				c.tiers[value] = allow("="+value, tier.Rate, tier.Burst)
+				c.tiers[tierName(l.Tier, value)] = allow("="+value, tier.Rate, tier.Burst)
 			}
 		}
 	}

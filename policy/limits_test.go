@@ -3,6 +3,7 @@ package policy_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -68,6 +69,13 @@ func TestAReloadKeepsWhatABucketHasSpent(t *testing.T) {
 			}
 			want(r, fmt.Sprint("left of ", c.rates, " with ", c.spent, " spent"), take(2000), c.left)
 		})
+	}
+}
+
+func TestAnEmptyListInGoIsNotTakenForEveryRule(t *testing.T) {
+	cfg := policy.Config{Overrides: []policy.Override{{Rules: []string{}, Until: time.Now(), ScaleLimits: 0.1}}}
+	if err := cfg.Validate(); err == nil || !strings.Contains(err.Error(), "overrides[0].rules: is an empty list") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -65,7 +66,7 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 	rule, _ := c.ruleFor(kind, r.key)
 	info := &Route{
 		Service: c.Service, Direction: direction, Protocol: protocol, Rule: rule.Name,
-		Target: printable(strings.TrimSpace(r.key.target)), Method: printable(r.key.method),
+		Target: printable(withoutSecrets(strings.TrimSpace(r.key.target))), Method: printable(r.key.method),
 	}
 	pattern := r.key.pattern
 	if written := c.section(direction).table.ByShape(pattern); written != nil {
@@ -92,7 +93,7 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 		r.breaker.Reset()
 	}
 	if b := rule.Bulkhead; b != nil {
-		name := join(string(direction), "rule", rule.Name, info.Target)
+		name := join(string(direction), "rule", rule.Name, r.key.target)
 		if b.Pool != "" {
 			// Calls that are only watched must not take an enforced pool's room.
 			name = join(string(direction), "pool", b.Pool, strconv.FormatBool(rule.shadow))
@@ -100,7 +101,7 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 		p.bulkhead = e.bulkheads.Get(name)
 	}
 	if direction == Outbound {
-		name := info.Target
+		name := r.key.target
 		if protocol == Func {
 			name, _, _ = strings.Cut(info.Method, ".")
 		}
@@ -111,6 +112,11 @@ func (e *Engine) bind(c *compiled, kind int, r *route) *plan {
 }
 
 func join(parts ...string) string { return strings.Join(parts, "\x00") }
+
+var loginOrQuery = regexp.MustCompile(`(//)[^/?]*@|\?.*`)
+
+// withoutSecrets drops the login and the query that a gRPC resolver may take.
+func withoutSecrets(target string) string { return loginOrQuery.ReplaceAllString(target, "$1") }
 
 // printable keeps a name from the wire from breaking a telemetry exporter.
 func printable(name string) string { return strings.ToValidUTF8(name, "?") }

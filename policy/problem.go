@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,4 +70,20 @@ func configError(file string, faults *decode.Faults) error {
 		return nil
 	}
 	return &ConfigError{problems, faults.More}
+}
+
+var tierInKey = regexp.MustCompile(`\.tiers(\.[^.\[]+|\["(\\.|[^"])*"\])`)
+
+// withoutTierNames makes an error fit for the log and the status page. A tier's
+// name may be an API key.
+func withoutTierNames(err error) error {
+	faults, ok := errors.AsType[*ConfigError](err)
+	if !ok || !tierInKey.MatchString(faults.Error()) {
+		return err
+	}
+	masked := &ConfigError{slices.Clone(faults.Problems), faults.More}
+	for i, p := range masked.Problems {
+		masked.Problems[i].Key = tierInKey.ReplaceAllLiteralString(p.Key, ".tiers[…]")
+	}
+	return masked
 }

@@ -59,7 +59,7 @@ func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (clas
 		case errors.Is(err, ErrRejected):
 		case result.Class == classify.ClientError && !result.Retry:
 			return fmt.Errorf("%w: %w", ErrUndeliverable, err)
-		case result.Class == classify.Failure && mayBeItsOwn(result, protocol):
+		case result.Class == classify.Failure && mayBeItsOwn(result):
 			return fmt.Errorf("%w: %w", ErrSetAside, err)
 		}
 		return err
@@ -67,10 +67,10 @@ func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (clas
 }
 
 // mayBeItsOwn reports whether a failure leaves it open that other calls succeed.
-func mayBeItsOwn(failure classify.Result, protocol Protocol) bool {
+func mayBeItsOwn(failure classify.Result) bool {
 	if failure.Status == classify.NoStatus {
-		// A transport's error is about the connection. A function's may be anything.
-		return protocol == Func && !failure.Unsent
+		// A handler that panics on one call drops its connection.
+		return !failure.Unsent
 	}
 	return !failure.Retry
 }

@@ -93,6 +93,10 @@ func (r *request) refuse(shadow bool, reason Reason, wait time.Duration) *Reject
 }
 
 func (r *request) shadowed(reason Reason, wait time.Duration) {
+	if r.wouldRefuse {
+		return
+	}
+	r.wouldRefuse = true
 	r.counts.shadowed[slices.Index(reasons[:], reason)].Add(1)
 	r.emitReject(reason, wait, true)
 }

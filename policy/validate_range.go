@@ -33,6 +33,8 @@ func (v *policyValidator) walk(key string, value reflect.Value, about keys.Key, 
 		v.inRange(key, value, about)
 	case value.Kind() == reflect.Pointer:
 		v.walk(key, value.Elem(), about, direction)
+	case about.Filled && value.Len() == 0:
+		v.refuse(key, decode.EmptyList)
 	case value.Kind() == reflect.Slice:
 		for i := range value.Len() {
 			v.walk(keys.Item(key, i), value.Index(i), keys.Key{}, direction)

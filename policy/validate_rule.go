@@ -100,6 +100,9 @@ func (v *ruleValidator) limits(limits []Limit) {
 		v.tier(key, Tier{l.Rate, l.Burst}, window)
 		for _, name := range slices.Sorted(maps.Keys(l.Tiers)) {
 			v.tier(keys.Child(key+".tiers", name), l.Tiers[name], window)
+			if l.Tier == PerIP && tierName(PerIP, name) == "" {
+				v.refuse(keys.Child(key+".tiers", name), "a tier by ip is one address or an IPv6 /64; for wider networks, register a key:NAME")
+			}
 		}
 		if len(l.Per) > mostKeys {
 			v.refuse(key+".per", "holds %d keys, and the most is %d; join them in one function, as key:NAME", len(l.Per), mostKeys)

@@ -1,8 +1,10 @@
 package redisx
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
+	"net/url"
 	"sync"
 	"time"
 
@@ -12,81 +14,106 @@ import (
 const (
 	minBackoff = 50 * time.Millisecond
 	maxBackoff = 5 * time.Second
+	// maxFirstBackoff follows a call's first replay, whose failure may yet be its own.
+	maxFirstBackoff = 500 * time.Millisecond
 	// maxPushback bounds the wait that a rejection can ask for.
 	maxPushback = time.Minute
+	// maxAway bounds the dependencies that a worker remembers.
+	maxAway = 4096
 )
 
-// backoff slows a worker to one call at a time, ever further apart, from a
-// failure until the next success.
+// dependencyOf names what a call needs in order to be delivered.
+func dependencyOf(call *policy.QueuedCall) string {
+	if u, err := url.Parse(call.Target); err == nil && call.Protocol == policy.HTTP {
+		return u.Host
+	}
+	return cmp.Or(call.Target, call.Method)
+}
+
+// backoffs slows the calls to a dependency to one at a time, ever further apart,
+// from a failure until the next success. Other dependencies are left alone.
+type backoffs struct {
+	mu   sync.Mutex
+	away map[string]backoff
+}
+
 type backoff struct {
-	mu    sync.Mutex
-	delay time.Duration // Zero while calls succeed.
+	delay time.Duration
 	// retryAt follows the last failure, and probeUntil the last probe's start.
 	retryAt, probeUntil time.Time
-	// pauseUntil is the end of the pauses owed, which no success cuts short.
-	pauseUntil time.Time
 }
 
-func (b *backoff) remaining() time.Duration {
+// admit says whether a call may go now, or else how long it should wait. One that
+// goes to a dependency that is away holds others back until it ends, or has hung
+// for long.
+func (b *backoffs) admit(dependency string) (wait time.Duration, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return max(time.Until(b.retryAt), time.Until(b.probeUntil), time.Until(b.pauseUntil))
-}
-
-// waiting reports whether the wait after the last failure has yet to end.
-func (b *backoff) waiting() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return time.Now().Before(b.retryAt)
-}
-
-// beginProbe reports whether the worker is backing off. If so it holds further
-// calls back until this one ends, or has hung for long.
-func (b *backoff) beginProbe() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.delay > 0 {
-		b.probeUntil = time.Now().Add(maxBackoff)
+	state, away := b.away[dependency]
+	if now := time.Now(); now.Before(state.retryAt) || now.Before(state.probeUntil) {
+		return max(state.retryAt.Sub(now), minBackoff), false
+	} else if away {
+		state.probeUntil = now.Add(maxBackoff)
+		b.away[dependency] = state
 	}
-	return b.delay > 0
+	return 0, true
 }
 
 // skipped ends a turn that said nothing of the dependency's health.
-func (b *backoff) skipped() {
+func (b *backoffs) skipped(dependency string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.probeUntil = time.Time{}
+	if state, away := b.away[dependency]; away {
+		state.probeUntil = time.Time{}
+		b.away[dependency] = state
+	}
 }
 
-// pause adds one short wait, which does not grow, for a failure that may be one
-// call's alone or the first of a whole queue's.
-func (b *backoff) pause() {
+func (b *backoffs) succeeded(dependency string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.pauseUntil = time.Now().Add(max(time.Until(b.pauseUntil), 0) + minBackoff)
-}
-
-func (b *backoff) succeeded() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.delay, b.retryAt, b.probeUntil = 0, time.Time{}, time.Time{}
+	delete(b.away, dependency)
 }
 
 // failed reports whether this failure is the first since a success.
-func (b *backoff) failed(err error) (first bool) {
+func (b *backoffs) failed(dependency string, attempts int, err error) (first bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	first = b.delay == 0
+	state, away := b.away[dependency]
 	// Calls that were under way together count as one failure.
-	if now := time.Now(); !now.Before(b.retryAt) {
-		b.delay = min(max(2*b.delay, minBackoff), maxBackoff)
-		b.retryAt = now.Add(b.delay - rand.N(b.delay/2))
+	if now := time.Now(); !now.Before(state.retryAt) {
+		state.delay = min(max(2*state.delay, minBackoff), maxBackoff)
+		if attempts == 1 {
+			state.delay = min(state.delay, maxFirstBackoff)
+		}
+		state.retryAt = now.Add(state.delay - rand.N(state.delay/2))
 	}
 	if rejection, ok := errors.AsType[*policy.Rejection](err); ok {
-		if at := time.Now().Add(min(rejection.RetryAfter, maxPushback)); at.After(b.retryAt) {
-			b.retryAt = at
+		if at := time.Now().Add(min(rejection.RetryAfter, maxPushback)); at.After(state.retryAt) {
+			state.retryAt = at
 		}
 	}
-	b.probeUntil = time.Time{}
-	return first
+	if state.probeUntil = (time.Time{}); b.away == nil || !away && len(b.away) >= maxAway {
+		b.away = map[string]backoff{}
+	}
+	b.away[dependency] = state
+	return !away
+}
+
+// pauses are short waits of the whole worker, which add up and do not grow.
+type pauses struct {
+	mu    sync.Mutex
+	until time.Time
+}
+
+func (p *pauses) add() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.until = time.Now().Add(max(time.Until(p.until), 0) + minBackoff)
+}
+
+func (p *pauses) remaining() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Until(p.until)
 }

@@ -146,6 +146,18 @@ func TestPolicyDecidesWhileRedisIsDownFromTheStart(t *testing.T) {
 	}
 }
 
+func TestAClosedEngineKeepsToItsShare(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"refuse", "allow"} {
+		store := redisx.NewStore(testserver.StartRedis(t).Client(), patient)
+		engine := newEngine(t, "{cluster: {on_failure: "+mode+"}, outbound: {limits: {rate: 10/h, scope: cluster}}}", policy.WithStore(store))
+		check(t, engine.Close())
+		if n := succeeded(t, engine, 50); n != 10 {
+			t.Errorf("%s: %d calls passed, want 10", mode, n)
+		}
+	}
+}
+
 func TestAddingAClusterLimitKeepsAnothersSpentQuota(t *testing.T) {
 	t.Parallel()
 	const text = "{service: shop, outbound: {defaults: {limits: [%s{rate: 10/h, scope: cluster}]}}}"

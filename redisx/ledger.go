@@ -45,6 +45,10 @@ type ledger struct {
 
 func newLedger(client redis.UniversalClient, o options, service string) *ledger {
 	l := &ledger{client: client, options: o, nodes: newNodes(client, o.timeout), id: rand.Text()}
+	// A check that is abandoned must not keep its place in the client's pool.
+	if b := bounded(client, max(o.timeout, patience)); b != nil {
+		l.client = b
+	}
 	l.censusKey = l.key("instances", service, "")
 	return l
 }

@@ -40,6 +40,8 @@ type entry struct {
 	// asides counts the replays that have ended with it set aside since its
 	// record was written.
 	asides int
+	// revisit is 1 if it comes from among those set aside, and else 0.
+	revisit int
 }
 
 // tried returns the entry's record with all its attempts noted, and some more.
@@ -171,7 +173,7 @@ func parseEntries(reply any) ([]entry, error) {
 		e.id, _ = pair[0].(string)
 		if len(pair) > 2 {
 			asides, _ := pair[2].(int64)
-			e.asides = int(asides)
+			e.asides, e.revisit = int(asides), 1
 		}
 		fields, _ := pair[1].([]any)
 		for i := 0; i+1 < len(fields); i += 2 {

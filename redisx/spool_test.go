@@ -93,18 +93,19 @@ func collect(t *testing.T, spool *redisx.Spool) <-chan policy.QueuedCall {
 func TestSpool(t *testing.T) {
 	tests := map[string]func(*testing.T, redis.UniversalClient, redisx.Option){}
 	for name, test := range map[string]func(*testing.T, *redisx.Spool){
-		"delivers every byte":                testEveryByte,
-		"refuses when full":                  testFull,
-		"counts dead letters as held":        testDeadLettersTakeRoom,
-		"backs off, then catches up":         testBackoff,
-		"is not blocked by failing calls":    testFailingCalls,
-		"sets aside calls that get a 500":    testSetAside,
-		"paces a queue that gets only 500s":  testOnly500s,
-		"expires calls that are set aside":   testSetAsideExpires,
-		"keeps and replays dead letters":     testDeadLetters,
-		"expires calls during an outage":     testExpiry,
-		"puts calls back when a worker ends": testWorkerEnds,
-		"lists queues of any name":           testQueues,
+		"delivers every byte":                         testEveryByte,
+		"refuses when full":                           testFull,
+		"counts dead letters as held":                 testDeadLettersTakeRoom,
+		"backs off, then catches up":                  testBackoff,
+		"is not blocked by failing calls":             testFailingCalls,
+		"is not blocked by a dependency that is away": testOneDependencyAway,
+		"sets aside calls that get a 500":             testSetAside,
+		"paces a queue that gets only 500s":           testOnly500s,
+		"expires calls that are set aside":            testSetAsideExpires,
+		"keeps and replays dead letters":              testDeadLetters,
+		"expires calls during an outage":              testExpiry,
+		"puts calls back when a worker ends":          testWorkerEnds,
+		"lists queues of any name":                    testQueues,
 	} {
 		tests[name] = func(t *testing.T, client redis.UniversalClient, prefix redisx.Option) {
 			test(t, redisx.NewSpool(client, prefix, patient, quiet, redisx.WithClaimAfter(time.Hour)))
@@ -190,6 +191,34 @@ func testFailingCalls(t *testing.T, spool *redisx.Spool) {
 		return map[string]error{"bad": errAway}[call.Key]
 	})
 	awaitLength(t, spool, 10, 0)
+}
+
+func testOneDependencyAway(t *testing.T, spool *redisx.Spool) {
+	for i := range 105 {
+		c := call(strconv.Itoa(i))
+		if i < 100 {
+			c.Method = "away"
+		}
+		check(t, spool.Enqueue(t.Context(), c, 1000))
+	}
+	work(t, spool, func(_ context.Context, call policy.QueuedCall) error {
+		return map[string]error{"away": errAway}[call.Method]
+	})
+	awaitLength(t, spool, 100, 0)
+}
+
+func TestAFullRedisStillTakesDeadLetters(t *testing.T) {
+	t.Parallel()
+	client := testserver.StartRedis(t).Client()
+	spool := redisx.NewSpool(client, patient, quiet)
+	enqueue(t, spool, "first")
+	stop := work(t, spool, func(context.Context, policy.QueuedCall) error { return nil })
+	awaitLength(t, spool, 0, 0)
+	stop()
+	enqueue(t, spool, "a", "b")
+	check(t, client.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	work(t, spool, func(context.Context, policy.QueuedCall) error { return policy.ErrUndeliverable })
+	awaitLength(t, spool, 0, 2)
 }
 
 func testDeadLetters(t *testing.T, spool *redisx.Spool) {

@@ -187,6 +187,31 @@ func scriptCalls(client *redis.Client) (calls int) {
 	return calls
 }
 
+func TestInstancesThatDisagreeOnABurstMintNothing(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	granted := 0
+	for range 4 { // New ones, since each remembers for a while that it was refused.
+		for _, count := range []int{100, 50} {
+			granted += admitted(t, startStore(t, server.Client(), patient), quota(policy.TokenBucket, count, 24*time.Hour), 100)
+		}
+	}
+	if granted != 100 {
+		t.Errorf("100 a day beside 50 admitted %d", granted)
+	}
+}
+
+func TestADeepCutIsForgivenAfterHalfAPeriod(t *testing.T) {
+	t.Parallel()
+	store := startStore(t, testserver.StartRedis(t).Client(), patient)
+	all := quota(policy.TokenBucket, 1_000_000, time.Second)
+	all.Cost = all.Burst
+	if admitted(t, store, all, 1) != 1 {
+		t.Fatal("the whole burst was refused")
+	}
+	eventually(t, "the lower rate admits a call", func() bool { return admitted(t, store, quota(policy.TokenBucket, 10, time.Second), 1) == 1 })
+}
+
 func TestHotKeySeldomAsksRedis(t *testing.T) {
 	t.Parallel()
 	client := testserver.StartRedis(t).Client()
@@ -252,7 +277,7 @@ func TestStoredLimitsStayReadable(t *testing.T) {
 		key   string
 		value []float64
 	}{
-		policy.TokenBucket:   {"spillway:v1:bucket:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{7, ahead}},
+		policy.TokenBucket:   {"spillway:v1:bucket:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{7, ahead, ahead}},
 		policy.SlidingWindow: {"spillway:v1:window:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{9, 1, 2, ahead, 7}},
 	} {
 		check(t, client.Set(t.Context(), stored.key, must(binary.Append(nil, binary.LittleEndian, stored.value)), 0).Err())

@@ -26,8 +26,8 @@ const (
 // Any number of workers may share a queue.
 //
 // Each call is delivered at least once, in no fixed order. One that fails goes
-// to the back of the queue and slows the worker, or with policy.ErrSetAside waits
-// by itself. One that is undeliverable, expired or unreadable becomes a dead
+// to the back of the queue and slows the calls to its dependency, or with
+// policy.ErrSetAside waits by itself. One that is undeliverable, expired or unreadable becomes a dead
 // letter, as does one whose replay panics.
 func (s *Spool) Work(ctx context.Context, service, queue string, replay policy.Replayer) {
 	if replay == nil {
@@ -44,16 +44,11 @@ func (s *Spool) Work(ctx context.Context, service, queue string, replay policy.R
 	defer deliveries.Wait()
 	for w.awaitTurn(ctx) {
 		entries, poll := w.fetch(ctx)
-		if w.backoff.waiting() { // A call failed while these were being fetched.
-			w.putBack(context.WithoutCancel(ctx), entries)
-			continue
-		}
 		for _, e := range entries {
 			w.slots <- struct{}{}
-			revisit := min(e.asides, 1)
-			w.revisits.count(revisit)
+			w.revisits.count(e.revisit)
 			deliveries.Go(func() {
-				defer func() { w.revisits.count(-revisit); <-w.slots }()
+				defer func() { w.revisits.count(-e.revisit); <-w.slots }()
 				w.handle(ctx, e)
 			})
 		}
@@ -70,38 +65,30 @@ type worker struct {
 	log     *slog.Logger
 	// slots holds a token for each delivery under way. Only Work adds any.
 	slots     chan struct{}
-	backoff   backoff
+	backoffs  backoffs
+	pauses    pauses
 	revisits  revisits
 	redisAway bool
 	// vetted is set once the settings of Redis have been looked at.
 	vetted bool
 }
 
-// awaitTurn waits for a free slot and the end of any backoff.
+// awaitTurn waits for a free slot and the end of any pause.
 func (w *worker) awaitTurn(ctx context.Context) bool {
 	select {
 	case w.slots <- struct{}{}:
 		<-w.slots
 	case <-ctx.Done():
 	}
-	for ctx.Err() == nil {
-		wait := w.backoff.remaining()
-		if wait <= 0 {
-			return true
-		}
-		// A delivery under way may succeed, and end the wait early.
-		sleep(ctx, min(wait, minBackoff))
+	for w.pauses.remaining() > 0 && sleep(ctx, w.pauses.remaining()) {
 	}
-	return false
+	return ctx.Err() == nil
 }
 
-// fetch takes no more entries than can start at once, and only one while the
-// dependency is away. If there are none, poll is how soon to look again.
+// fetch takes no more entries than can start at once. If there are none, poll is
+// how soon to look again.
 func (w *worker) fetch(ctx context.Context) (entries []entry, poll time.Duration) {
 	count := cap(w.slots) - len(w.slots)
-	if w.backoff.beginProbe() {
-		count = 1
-	}
 	revisits := w.revisits.allowed(count)
 	idle := w.spool.options.claimAfter.Milliseconds()
 	// Entries fetched as ctx ends are put back by handle, not left to be claimed.
@@ -119,23 +106,10 @@ func (w *worker) fetch(ctx context.Context) (entries []entry, poll time.Duration
 	}
 	// What answers after an outage may be another server.
 	w.redisAway, w.vetted = err != nil, err == nil
-	if len(entries) == 0 {
-		w.backoff.skipped()
-	}
 	if revisits == 0 {
 		return entries, minBackoff
 	}
 	return entries, pollEvery
-}
-
-func (w *worker) putBack(ctx context.Context, entries []entry) {
-	w.backoff.skipped()
-	for _, e := range entries {
-		if e.asides > 0 {
-			e.record = e.tried(0)
-		}
-		w.settled(w.spool.move(ctx, w.streams.calls, e.id, w.streams.calls, e.record))
-	}
 }
 
 // handle decides an entry's fate. Until Redis has recorded that, the entry
@@ -148,8 +122,12 @@ func (w *worker) handle(ctx context.Context, e entry) {
 	}
 	if err != nil {
 		e.record = e.tried(0)
-		w.backoff.skipped()
 		w.bury(settling, e, err)
+		return
+	}
+	dependency := dependencyOf(&call)
+	if wait, ok := w.backoffs.admit(dependency); !ok {
+		w.putOff(settling, e, wait)
 		return
 	}
 
@@ -157,22 +135,33 @@ func (w *worker) handle(ctx context.Context, e entry) {
 	e.record = e.tried(1)
 	switch {
 	case err == nil:
-		w.backoff.succeeded()
-		if e.asides > 0 {
+		w.backoffs.succeeded(dependency)
+		if e.revisit > 0 {
 			w.revisits.succeeded()
 		}
 		w.settled(w.spool.remove(settling, w.streams.calls, e.id))
 	case errors.Is(err, policy.ErrUndeliverable) && ctx.Err() == nil:
-		w.backoff.skipped()
+		w.backoffs.skipped(dependency)
 		w.bury(settling, e, err)
 	case errors.Is(err, policy.ErrSetAside) && ctx.Err() == nil:
+		w.backoffs.skipped(dependency)
 		w.setAside(settling, e, err)
 	default:
-		if w.backoff.failed(err) && ctx.Err() == nil {
+		if w.backoffs.failed(dependency, e.record.attempts(), err) && ctx.Err() == nil {
 			w.log.Info("spillway: a queued call failed; the worker backs off", "error", describe(err))
 		}
 		w.settled(w.spool.move(settling, w.streams.calls, e.id, w.streams.calls, e.record))
 	}
+}
+
+// putOff sets a call aside unsent, while its dependency is away. Those that have
+// been tried least come back first, in case the fault is in the others.
+func (w *worker) putOff(ctx context.Context, e entry, wait time.Duration) {
+	if e.revisit > 0 {
+		w.revisits.failed()
+	}
+	wait += time.Duration(min(e.record.attempts(), 10)) * minBackoff
+	w.settled(w.spool.setAside(ctx, w.streams, e.id, e.asides, wait))
 }
 
 // deliver replays a call, and meanwhile keeps other workers from claiming it.
@@ -201,12 +190,11 @@ func (w *worker) deliver(ctx context.Context, id string, call policy.QueuedCall)
 // a long queue.
 func (w *worker) setAside(ctx context.Context, e entry, cause error) {
 	if e.asides == 0 {
-		w.backoff.pause()
+		w.pauses.add()
 		w.log.Info("spillway: a queued call failed; it is tried again later", "error", describe(cause))
 	} else {
 		w.revisits.failed()
 	}
-	w.backoff.skipped()
 	w.settled(w.spool.setAside(ctx, w.streams, e.id, e.asides+1, asideFor(e.asides+1)))
 }
 

@@ -51,6 +51,8 @@ const (
 type Ticket struct {
 	era   uint64
 	probe uint32
+	// awaited is set if a ramp waits to hear of the call.
+	awaited bool
 }
 
 // Probe reports whether recovery is waiting for this call's result.
@@ -99,8 +101,8 @@ func (b *Breaker) Reset() {
 }
 
 // Allow admits a call, or says how long to wait. Record must follow an
-// admission exactly once.
-func (b *Breaker) Allow(ctx context.Context, s *Settings, now time.Duration) (t Ticket, wait time.Duration, ok bool) {
+// admission exactly once. brief is false for a call that is meant to stay open.
+func (b *Breaker) Allow(ctx context.Context, s *Settings, now time.Duration, brief bool) (t Ticket, wait time.Duration, ok bool) {
 	phase := b.phase.Load()
 	if State(phase%4) == Closed {
 		return Ticket{era: phase + 1}, 0, true
@@ -121,14 +123,18 @@ func (b *Breaker) Allow(ctx context.Context, s *Settings, now time.Duration) (t 
 		if b.State() == Ramping && !b.ramp.admit(now) {
 			return Ticket{}, sparseGap, false
 		}
+		if t.awaited = brief; brief {
+			b.ramp.unheard++
+		}
 	}
-	return Ticket{era: b.phase.Load() + 1}, 0, true
+	t.era = b.phase.Load() + 1
+	return t, 0, true
 }
 
 // Record counts the result of a call that took the given time to answer.
 func (b *Breaker) Record(ctx context.Context, s *Settings, t Ticket, now, took time.Duration, v Verdict) {
 	slow := s.SlowCall > 0 && took >= s.SlowCall
-	if v == Ignored && !t.Probe() {
+	if v == Ignored && !t.Probe() && !t.awaited {
 		return
 	}
 	b.mu.Lock()
@@ -141,6 +147,12 @@ func (b *Breaker) Record(ctx context.Context, s *Settings, t Ticket, now, took t
 		return
 	}
 
+	if t.awaited {
+		b.ramp.unheard--
+		if b.ramp.heard = true; v == Ignored {
+			return
+		}
+	}
 	if v == Failure {
 		b.consecutive++
 	} else {

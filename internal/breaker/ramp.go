@@ -19,6 +19,9 @@ type ramp struct {
 	counts   Counts
 	credit   int
 	admitted time.Duration
+	// unheard counts the calls under way, and heard is set once one ends in this step.
+	unheard int
+	heard   bool
 }
 
 func (r *ramp) admit(now time.Duration) bool {
@@ -36,7 +39,8 @@ func (b *Breaker) climb(ctx context.Context, s *Settings, now time.Duration) {
 	r := &b.ramp
 	elapsed := now - r.since
 	steps := int(elapsed / max(s.RampUp/(levels-1), 1))
-	clean := r.counts.Failures == 0 && r.counts.Slow == 0
+	// Calls that hang have not failed yet, but have not gone well either.
+	clean := r.counts.Failures == 0 && r.counts.Slow == 0 && (r.heard || r.unheard == 0)
 	if steps == 0 || !clean && r.counts.Calls < s.MinCalls && elapsed < s.Window {
 		return
 	}
@@ -50,7 +54,7 @@ func (b *Breaker) climb(ctx context.Context, s *Settings, now time.Duration) {
 	default:
 		r.level++
 	}
-	r.since, r.counts = now, Counts{}
+	r.since, r.counts, r.heard = now, Counts{}, false
 	if r.level >= levels {
 		b.close(ctx, now)
 	}

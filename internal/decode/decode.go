@@ -17,6 +17,9 @@ import (
 	"github.com/spillway/spillway/internal/yamltree"
 )
 
+// EmptyList is the refusal of one where it would be taken for the default.
+const EmptyList = "is an empty list; name at least one, or remove the key to take the default"
+
 // Format describes one kind of file, whose Go form is a T.
 type Format[T any] struct{ Syntax }
 
@@ -164,7 +167,7 @@ func (d *decoder) list(key string, line int, n *yaml.Node, to reflect.Value, abo
 		items = []*yaml.Node{n}
 	}
 	if len(items) == 0 && about.Filled {
-		d.refuse(key, line, "is an empty list; name at least one, or remove the key to take the default")
+		d.refuse(key, line, EmptyList)
 	}
 	if to.Type().Elem() == d.Counted {
 		if d.counted += len(items); d.counted > d.Quota.Most {

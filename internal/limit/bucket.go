@@ -15,18 +15,21 @@ func (m *meter) takeBucket(c Claim) Verdict {
 	at := anchor.Add(c.Now)
 	var wait time.Duration
 	if !m.bucket.AllowN(at, c.Cost) {
-		// A call dearer than the bucket waits for a full one, and leaves a debt.
-		burst := m.burst()
-		wait = max(seconds((float64(min(c.Cost, burst))-m.bucket.TokensAt(at))/m.perSecond()), 0)
-		if wait > c.Patience {
+		if wait = m.bucketWait(c); wait > c.Patience {
 			return Verdict{Wait: wait - c.Patience}
 		}
-		for owed := c.Cost; owed > 0; owed -= burst {
+		for owed, burst := c.Cost, m.burst(); owed > 0; owed -= burst {
 			m.bucket.ReserveN(at, min(owed, burst))
 		}
 	}
 	m.idleAt = max(m.idleAt, c.Now) + seconds(float64(c.Cost)/m.perSecond())
 	return Verdict{OK: true, Wait: wait}
+}
+
+// bucketWait has a call dearer than the bucket wait for a full one. It then leaves a debt.
+func (m *meter) bucketWait(c Claim) time.Duration {
+	lacking := float64(min(c.Cost, m.burst())) - m.bucket.TokensAt(anchor.Add(c.Now))
+	return max(seconds(lacking/m.perSecond()), 0)
 }
 
 // resizeBucket follows a new rate and burst. A reload keeps what has been spent,

@@ -34,6 +34,10 @@ type Spec struct {
 	MaxWait, WarmUp time.Duration
 	// Phase is the origin's Unix time, which aligns fixed windows to the clock.
 	Phase time.Duration
+	// Generation orders the policies that Specs come from, and Since is when this
+	// one took effect.
+	Generation uint64
+	Since      time.Duration
 }
 
 // MaxCost is the dearest call that the limit can ever admit.
@@ -67,6 +71,13 @@ func (l *Limiter) Take(c Claim) Verdict {
 	v := l.take(c, fineGrain)
 	l.mu.Unlock()
 	return v
+}
+
+// Peek returns how long the claim would be told to wait, and spends nothing.
+func (l *Limiter) Peek(c Claim) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.peek(c)
 }
 
 // Refund gives back what Take spent at the given time.
@@ -103,6 +114,9 @@ func (m *meter) take(c Claim, grain time.Duration) Verdict {
 	// Callers read the clock before they get the lock, and x/time/rate credits
 	// time twice if it runs backwards.
 	c.Now = max(c.Now, m.last)
+	if m.spec != nil && c.Spec.Generation < m.spec.Generation { // a call from before a reload
+		c.Spec = m.spec
+	}
 	if m.spec == c.Spec && c.Cost == 1 && m.nextAt-c.Now > c.Patience {
 		m.last = c.Now
 		return Verdict{Wait: m.nextAt - c.Now - c.Patience}
@@ -133,6 +147,16 @@ func (m *meter) take(c Claim, grain time.Duration) Verdict {
 	return v
 }
 
+func (m *meter) peek(c Claim) time.Duration {
+	switch c.Now = max(c.Now, m.last); {
+	case m.spec != c.Spec:
+		return 0
+	case c.Spec.Algorithm >= SlidingWindow:
+		return m.windowWait(c)
+	}
+	return max(m.bucketWait(c)-c.Patience, 0)
+}
+
 // tune brings the meter to a new Spec, or to the next step of its warm-up.
 func (m *meter) tune(spec *Spec, now time.Duration) {
 	fresh := m.spec == nil || (m.spec.Algorithm >= SlidingWindow) != (spec.Algorithm >= SlidingWindow)
@@ -147,7 +171,10 @@ func (m *meter) tune(spec *Spec, now time.Duration) {
 	if spec == m.spec && scale == m.scale {
 		return
 	}
-	reloaded := spec != m.spec
+	reloaded := m.spec != nil && spec.Generation > m.spec.Generation
+	if reloaded { // The key has been under the new Spec for all the time that it was idle.
+		now = min(max(spec.Since, m.last), now)
+	}
 	m.spec, m.scale, m.nextAt = spec, scale, 0
 	perSecond := rate.Limit(m.perSecond())
 	if fresh {

@@ -53,6 +53,17 @@ func (t *Table) Take(key uint64, c Claim) (Verdict, bool) {
 	return v, true
 }
 
+// Peek is Limiter.Peek for one key.
+func (t *Table) Peek(key uint64, c Claim) time.Duration {
+	s := t.set(key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m := s.find(key); m != nil {
+		return m.peek(c)
+	}
+	return 0
+}
+
 // Refund is Limiter.Refund for one key.
 func (t *Table) Refund(key uint64, cost int, at time.Duration) {
 	s := t.set(key)

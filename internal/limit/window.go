@@ -36,12 +36,8 @@ func (m *meter) takeWindow(c Claim, grain time.Duration) Verdict {
 	}
 	m.marks = slices.Delete(m.marks, 0, gone)
 
-	if excess := m.used + c.Cost - max(m.burst(), c.Cost); excess > 0 {
-		for _, mark := range m.marks {
-			if excess -= mark.cost; excess <= 0 {
-				return Verdict{Wait: mark.expires - c.Now}
-			}
-		}
+	if wait := m.windowWait(c); wait > 0 {
+		return Verdict{Wait: wait}
 	}
 
 	length := m.length()
@@ -54,6 +50,15 @@ func (m *meter) takeWindow(c Claim, grain time.Duration) Verdict {
 	m.used += c.Cost
 	m.idleAt = max(m.idleAt, expires)
 	return Verdict{OK: true}
+}
+
+// windowWait returns the time until enough calls have left the window.
+func (m *meter) windowWait(c Claim) (wait time.Duration) {
+	excess := m.used + c.Cost - max(m.burst(), c.Cost)
+	for i := 0; excess > 0 && i < len(m.marks); i++ {
+		excess, wait = excess-m.marks[i].cost, m.marks[i].expires-c.Now
+	}
+	return max(wait, 0)
 }
 
 // expiry is when a call admitted at the given time stops counting.
