@@ -9,8 +9,32 @@ import (
 // maxHost is the longest DNS name, with a final dot and a port.
 const maxHost = 253 + len(".:65535")
 
-// verbs holds a tree of paths for each verb. The key "" is any verb.
-type verbs map[string]*node
+// verbs holds a tree of paths for each verb. The verb "" is any verb. They are
+// few, so that a search beats hashing.
+type verbs []verbTree
+
+type verbTree struct {
+	verb string
+	root *node
+}
+
+func (v verbs) tree(verb string) *node {
+	for _, t := range v {
+		if t.verb == verb {
+			return t.root
+		}
+	}
+	return nil
+}
+
+// with returns v with the pattern in it.
+func (v verbs) with(p *Pattern) verbs {
+	if v.tree(p.Verb) == nil {
+		v = append(v, verbTree{p.Verb, new(node)})
+	}
+	v.tree(p.Verb).insert(p)
+	return v
+}
 
 // node is a place in a tree of paths, reached by the segments so far.
 type node struct {
@@ -33,22 +57,11 @@ func (t *Table) AddHTTP(pattern string, rule int) error {
 	t.shelves.add(p)
 	put(&t.shapes, p.Shape, p)
 	t.impliedPorts = t.impliedPorts || strings.HasSuffix(p.Host, ":443") || strings.HasSuffix(p.Host, ":80")
-	trees := t.anyHost
-	if p.Host != "" {
-		trees = t.hosts[p.Host]
+	if p.Host == "" {
+		t.anyHost = t.anyHost.with(p)
+	} else {
+		put(&t.hosts, p.Host, t.hosts[p.Host].with(p))
 	}
-	if trees == nil {
-		trees = verbs{}
-		if p.Host == "" {
-			t.anyHost = trees
-		} else {
-			put(&t.hosts, p.Host, trees)
-		}
-	}
-	if trees[p.Verb] == nil {
-		trees[p.Verb] = &node{}
-	}
-	trees[p.Verb].insert(p)
 	return nil
 }
 
@@ -127,12 +140,12 @@ func (v verbs) find(verb, path string) *Pattern {
 	if verb == "" { // as in a client's http.Request
 		verb = "GET"
 	}
-	p := v[verb].find(path)
+	p := v.tree(verb).find(path)
 	if p == nil && verb == "HEAD" {
-		p = v["GET"].find(path)
+		p = v.tree("GET").find(path)
 	}
 	if p == nil {
-		p = v[""].find(path)
+		p = v.tree("").find(path)
 	}
 	return p
 }

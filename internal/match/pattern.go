@@ -182,7 +182,7 @@ func verbCovers(wide, narrow string) bool {
 
 // clean resolves dots and doubled slashes, and keeps a final slash.
 func clean(p string) string {
-	if p != "" && p[0] == '/' && !strings.Contains(p, "//") && !strings.Contains(p, "/.") {
+	if plainlyClean(p) {
 		return p
 	}
 	if !strings.HasPrefix(p, "/") {
@@ -196,6 +196,16 @@ func clean(p string) string {
 		return p
 	}
 	return cleaned + "/"
+}
+
+// plainlyClean takes one pass, and is true of nearly every real path.
+func plainlyClean(p string) bool {
+	for i := 1; i < len(p); i++ {
+		if p[i]|1 == '/' && p[i-1] == '/' { // '.' comes just before '/'
+			return false
+		}
+	}
+	return strings.HasPrefix(p, "/")
 }
 
 // unescape leaves text with a broken escape as it is, as ServeMux does.
