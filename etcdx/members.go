@@ -14,16 +14,32 @@ import (
 // firstPatience is how long a read waits for the first member that it tries.
 const firstPatience = 150 * time.Millisecond
 
-// impatient gives up on a read and sends it again, waiting twice as long each time.
+// impatient sends a slow read again, each time after twice as long, and takes the
+// first answer.
 type impatient struct{ clientv3.KV }
 
 func (kv impatient) Get(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var reads sync.WaitGroup
+	defer reads.Wait()
+	defer cancel()
+	type answer struct {
+		reply *clientv3.GetResponse
+		err   error
+	}
+	first := make(chan answer, 1)
 	for patience := firstPatience; ; patience *= 2 {
-		attempt, cancel := context.WithTimeout(ctx, patience)
-		reply, err := kv.KV.Get(attempt, key, opts...)
-		tooSlow := attempt.Err() != nil && ctx.Err() == nil
-		if cancel(); err == nil || !tooSlow {
-			return reply, err
+		reads.Go(func() {
+			reply, err := kv.KV.Get(ctx, key, opts...)
+			select {
+			case first <- answer{reply, err}:
+			default:
+			}
+		})
+		select {
+		case a := <-first:
+			return a.reply, a.err
+		case <-time.After(patience):
 		}
 	}
 }

@@ -145,12 +145,12 @@ func (s *clientStream) RecvMsg(m any) error {
 		}
 		switch err := c.RecvMsg(m); {
 		case err == nil:
-			if !s.desc.ServerStreams { // Nobody will read an EOF.
-				c.lease.End(classify.Result{}, nil)
-			} else if !s.answered {
+			if !s.answered {
 				c.lease.Answered()
 			}
-			s.answered = true
+			if s.answered = true; !s.desc.ServerStreams { // Nobody will read an EOF.
+				c.lease.End(classify.Result{}, nil)
+			}
 			return nil
 		case errors.Is(err, io.EOF):
 			c.lease.End(classify.Result{}, nil)

@@ -59,11 +59,18 @@ func (p *problem) write(w http.ResponseWriter, header http.Header) {
 	_, _ = w.Write(p.body) // The client may be gone.
 }
 
+// rejectReason returns "" for a value that is some other program's.
+func rejectReason(header http.Header) string {
+	if reason := first(header, headerRejectReason); rejections[policy.Reason(reason)] != nil {
+		return reason
+	}
+	return ""
+}
+
 // ownReason tells a rejection by middleware nested in this process from a
 // dependency's that a proxy has copied: only ours is the very same slice.
 func ownReason(values []string) bool {
-	p := rejections[policy.Reason(values[0])]
-	return p != nil && &p.reason[0] == &values[0]
+	return &rejections[policy.Reason(values[0])].reason[0] == &values[0]
 }
 
 func (h *handler) writeRejection(w http.ResponseWriter, rejection *policy.Rejection) {

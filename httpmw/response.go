@@ -35,10 +35,16 @@ type response struct {
 type hijackable struct{ *response }
 
 func (r *response) wrap() http.ResponseWriter {
-	if _, ok := r.writer.(http.Hijacker); ok {
-		return hijackable{r}
+	for w := r.writer; ; {
+		switch below := w.(type) {
+		case http.Hijacker:
+			return hijackable{r}
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = below.Unwrap()
+		default:
+			return r
+		}
 	}
-	return r
 }
 
 // Unwrap lets http.ResponseController reach what is not passed on here.
@@ -54,7 +60,7 @@ func (r *response) WriteHeader(status int) {
 	r.begin(status)
 	if status >= http.StatusBadRequest {
 		header := r.writer.Header()
-		if reason := header[headerRejectReason]; len(reason) > 0 && !ownReason(reason) {
+		if rejectReason(header) != "" && !ownReason(header[headerRejectReason]) {
 			r.status, r.replaced = http.StatusServiceUnavailable, true
 			writeUnavailable(r.writer)
 			return
@@ -125,17 +131,14 @@ func (r *response) body() io.Writer {
 func (r *response) Write(p []byte) (int, error)       { return r.body().Write(p) }
 func (r *response) WriteString(s string) (int, error) { return io.WriteString(r.body(), s) }
 
-// ReadFrom begins the answer only once src has given something. Like net/http,
-// it copies the start by hand, and leaves the rest to sendfile.
-func (r *response) ReadFrom(src io.Reader) (n int64, err error) {
-	const start = 512
-	if r.status == 0 {
-		if n, err = io.Copy(struct{ io.Writer }{r}, io.LimitReader(src, start)); n < start || err != nil {
-			return n, err
-		}
+// ReadFrom has not answered if src gave nothing.
+func (r *response) ReadFrom(src io.Reader) (int64, error) {
+	before := r.status
+	n, err := io.Copy(r.body(), src)
+	if n == 0 {
+		r.status = before
 	}
-	rest, err := io.Copy(r.body(), src)
-	return n + rest, err
+	return n, err
 }
 
 func (r *response) Flush() { _ = r.FlushError() } // http.Flusher has no error to give.

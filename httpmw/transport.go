@@ -21,6 +21,7 @@ import (
 // Transport returns a RoundTripper that puts the outbound policy on base, or on
 // http.DefaultTransport if base is nil. A local refusal is a *policy.Rejection.
 // A call holds its permits until its response body is read to the end or closed.
+// As under http.Client.Timeout, the context of Response.Request ends then too.
 func Transport(engine *policy.Engine, base http.RoundTripper, opts ...Option) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport
@@ -82,13 +83,16 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			req.Context().Value(idempotentKey{}) == *req.URL
 	}
 	if req.Body != nil && req.Body != http.NoBody {
-		out.bodyTaken, call.Once = new(atomic.Bool), req.GetBody == nil
+		// Trailers are written as the body is read, so attempts cannot share them.
+		out.bodyTaken, call.Once = new(atomic.Bool), req.GetBody == nil || len(req.Trailer) > 0
 		defer out.closeUnsentBody()
 	}
 	call.Stream = len(req.Header["Upgrade"]) > 0 || strings.HasPrefix(first(req.Header, "Accept"), eventStream)
 
 	if from := req.Response; from != nil && from.Request != nil {
-		if at, ok := from.Request.Context().Deadline(); ok {
+		// A deadline that is only the caller's own, which may lift, is known already.
+		callers, _ := req.Context().Deadline()
+		if at, ok := from.Request.Context().Deadline(); ok && !at.Equal(callers) {
 			call.Timeout, call.HasTimeout = time.Until(at), true
 		}
 	}
@@ -132,7 +136,7 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 		}
 		// A small body in memory is sent at once, and is faster left unwrapped.
 		if out.GetBody == nil || req.ContentLength <= 0 || req.ContentLength > 64<<10 {
-			req.Body = &upload{ReadCloser: req.Body, ctx: ctx, clock: attempt.Clock}
+			req.Body = &upload{ReadCloser: req.Body, ctx: ctx, clock: attempt.Clock, length: req.ContentLength}
 		}
 	}
 
@@ -148,6 +152,7 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 		resp.Body = http.NoBody
 	}
 	r := reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
+	r.Stream = resp.ContentLength < 0 && strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream)
 	if resp.StatusCode == http.StatusGatewayTimeout && stalled(req) {
 		r.Result.Class, r.Result.Retry = classify.Ignored, false
 	}

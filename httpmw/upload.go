@@ -7,8 +7,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
@@ -22,8 +22,10 @@ type upload struct {
 	io.ReadCloser
 	ctx   context.Context
 	clock policy.Clock
+	// length is what the request states, if above zero.
+	length, read int64
 	// owing is set while the program is producing data, and stays so if that
-	// fails or outlasts the attempt.
+	// fails, outlasts the attempt, or is not of the stated length.
 	owing atomic.Bool
 }
 
@@ -37,7 +39,9 @@ func (u *upload) Read(p []byte) (int, error) {
 	}
 	u.owing.Store(true)
 	n, err := u.ReadCloser.Read(p)
-	u.owing.Store(err != nil && !errors.Is(err, io.EOF) || u.ctx.Err() != nil)
+	u.read += int64(n)
+	misstated := u.length > 0 && (u.read > u.length || err != nil && u.read < u.length)
+	u.owing.Store(misstated || err != nil && !errors.Is(err, io.EOF) || u.ctx.Err() != nil)
 	return n, err
 }
 
@@ -47,12 +51,15 @@ func stalled(req *http.Request) bool {
 	return ok && body.owing.Load()
 }
 
+// refusedByHTTP2 goes by the text, since net/http exports no value for these.
+var refusedByHTTP2 = regexp.MustCompile(`request header list larger|invalid [\w-]+ request header`)
+
 // unsendable reports whether err is net/http's refusal to send req.
 func unsendable(req *http.Request, err error) bool {
 	if _, ok := errors.AsType[net.Error](err); ok || errors.Is(err, io.EOF) {
 		return false // The base transport may know other schemes.
 	}
-	if strings.Contains(err.Error(), "request header list larger") { // HTTP/2 exports no value for it.
+	if refusedByHTTP2.MatchString(err.Error()) {
 		return true
 	}
 	invalid := func(value string) bool { return !httpguts.ValidHeaderFieldValue(value) }

@@ -94,7 +94,7 @@ func grpcTimeout(value string) (time.Duration, bool) {
 func result(resp *http.Response) classify.Result {
 	var signals classify.Signals
 	if resp.StatusCode >= http.StatusBadRequest {
-		signals.Reason = first(resp.Header, headerRejectReason)
+		signals.Reason = rejectReason(resp.Header)
 		signals.Stop = strings.EqualFold(first(resp.Header, headerShouldRetry), "false")
 		if value := first(resp.Header, headerRetryAfter); value != "" {
 			signals.Wait, signals.HasWait = classify.RetryAfter(value, time.Now())

@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -233,4 +235,43 @@ func TestShortDeadlinesOnAHealthyDownloadOpenNoBreaker(t *testing.T) {
 		}
 		equal(t, "breaker", state(t, e), policy.StateClosed)
 	})
+}
+
+func TestEventStreamsOpenNoBreaker(t *testing.T) {
+	for _, accept := range []string{"text/event-stream", "application/json, text/event-stream", "*/*"} {
+		t.Run(accept, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				c := &http.Client{Transport: httpmw.Transport(engine(t, "{}"), roundTripper(func(r *http.Request) (*http.Response, error) {
+					return canned(r, 200, &slowRows{r.Context(), 1000}, "Content-Type", "text/event-stream"), nil
+				}))}
+				for i := range 12 {
+					if a := fetch(c, request(within(t, 2*time.Second), http.MethodGet, "http://dep.test/events", nil, "Accept", accept)); a.body == "" {
+						t.Fatalf("listen %d: %v", i+1, a.err)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAnUpgradeThatHTTP2CannotSendOpensNoBreaker(t *testing.T) {
+	c, backend := httpServer(t, http2, engine(t, "{}"), nil, okHandler)
+	target, _ := url.Parse(backend)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport = c.Transport
+	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, err error) { httpmw.Error(w, err) }
+	for range 4 { // what Java's HttpClient and curl --http2 send over plain HTTP
+		hit(proxy, "/", "127.0.0.1:1", "Connection", "Upgrade", "Upgrade", "h2c")
+	}
+	equal(t, "another user's plain GET", hit(proxy, "/", "127.0.0.2:1").Code, 200)
+}
+
+func TestAShortBodyOpensNoBreaker(t *testing.T) {
+	c, u := httpServer(t, http1, engine(t, "{}"), nil, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	for range 10 {
+		req := request(t.Context(), http.MethodPost, u, io.LimitReader(strings.NewReader("short"), 5))
+		req.ContentLength = 10
+		fetch(c, req)
+	}
+	equal(t, "error", fetch(c, request(t.Context(), http.MethodPost, u, strings.NewReader("good"))).err, nil)
 }

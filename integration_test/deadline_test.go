@@ -377,3 +377,31 @@ func TestAFunctionThatTimedOutAnswers504(t *testing.T) {
 		equal(t, "status", w.Code, 504)
 	})
 }
+
+func TestALiftedDeadlineLiftsAfterARedirect(t *testing.T) {
+	for _, path := range []string{"/file", "/redirect"} {
+		t.Run(path, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				e := engine(t, "{}")
+				c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
+					if r.URL.Path == "/redirect" {
+						return canned(r, 302, nil, "Location", "/file"), nil
+					}
+					return canned(r, 200, &slowRows{r.Context(), 150}), nil
+				}))}
+				h := httpmw.Middleware(e)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					resp, err := c.Do(request(r.Context(), http.MethodGet, "http://dep.test"+path, nil))
+					if err != nil {
+						t.Fatal(err)
+					}
+					defer resp.Body.Close()
+					w.WriteHeader(http.StatusOK)
+					_, _ = io.Copy(w, resp.Body)
+				}))
+				// What a caller with attempt_timeout: 1s sends.
+				w := hit(h, "/", "127.0.0.1:1", "X-Request-Timeout-Ms", "1000", "X-Body-Timeout-Ms", "none")
+				equal(t, "rows", strings.Count(w.Body.String(), "row"), 150)
+			})
+		})
+	}
+}

@@ -3,6 +3,7 @@ package integration_test
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -229,4 +230,34 @@ func TestAnUpgradeOutlivesItsHandshakeDeadline(t *testing.T) {
 	_, _ = io.WriteString(resp.Body.(io.Writer), "ping\n")
 	line, _ := bufio.NewReader(resp.Body).ReadString('\n')
 	equal(t, "echo", line, "ping\n")
+}
+
+type unwrapOnly struct{ http.ResponseWriter }
+
+func (u unwrapOnly) Unwrap() http.ResponseWriter { return u.ResponseWriter }
+
+func TestHijackThroughUnwrapLiftsTheHandshakeDeadline(t *testing.T) {
+	for _, wrapped := range []bool{false, true} {
+		t.Run(fmt.Sprint("wrapped=", wrapped), func(t *testing.T) {
+			bounded := make(chan bool, 1)
+			h := httpmw.Middleware(engine(t, "{}"))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				conn, _, err := http.NewResponseController(w).Hijack() // as ReverseProxy and gorilla/websocket do
+				if err != nil {
+					t.Error(err)
+				}
+				defer conn.Close()
+				_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+				_, ok := r.Context().Deadline()
+				bounded <- ok
+			}))
+			c, u := httpServer(t, http1, engine(t, "{}"), nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if wrapped {
+					w = unwrapOnly{w}
+				}
+				h.ServeHTTP(w, r)
+			}))
+			fetch(c, request(within(t, 20*time.Second), http.MethodGet, u, nil, "Connection", "Upgrade", "Upgrade", "websocket"))
+			equal(t, "the WebSocket still has its handshake's deadline", <-bounded, false)
+		})
+	}
 }

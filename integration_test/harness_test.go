@@ -428,3 +428,14 @@ func hit(h http.Handler, path, from string, headers ...string) *httptest.Respons
 	h.ServeHTTP(w, r)
 	return w
 }
+
+func canned(r *http.Request, status int, body io.Reader, headers ...string) *http.Response {
+	resp := &http.Response{StatusCode: status, Header: http.Header{}, Body: http.NoBody, Request: r, ProtoMajor: 1}
+	if body != nil {
+		resp.Body, resp.ContentLength = io.NopCloser(body), -1
+	}
+	for i := 0; i < len(headers); i += 2 {
+		resp.Header.Add(headers[i], headers[i+1])
+	}
+	return resp
+}

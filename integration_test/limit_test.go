@@ -212,10 +212,12 @@ func TestTiersByIPAndMethod(t *testing.T) {
 
 func TestRetryAfterCoversEveryLayer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := httpmw.Middleware(inbound(t, "limits: [{rate: 5/s, per: ip}, {rate: 5/h, per: ip}]"))(okHandler)
+		e := inbound(t, "limits: [{rate: 5/s, per: ip}, {rate: 5/h, per: ip}]")
+		h := httpmw.Middleware(e)(okHandler)
 		for range 5 {
 			hit(h, "/", "192.0.2.1:1")
 		}
+		equal(t, "error of a reload", e.Apply(e.Config()), nil)
 		w := hit(h, "/", "192.0.2.1:1")
 		wait, _ := time.ParseDuration(w.Header().Get("Retry-After") + "s")
 		time.Sleep(wait)
@@ -237,5 +239,15 @@ func TestTheCountOfSpentTokensOnlyGrows(t *testing.T) {
 		cancel()
 		synctest.Wait()
 		equal(t, "once they have left", onlyRoute(t, e).Limits[0].Spent, 1)
+	})
+}
+
+func TestRetryAfterIsTrueWhileWarming(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := httpmw.Middleware(inbound(t, "cost: 5, limits: [{rate: 6/s, warm_up: 10s}]"))(okHandler)
+		hit(h, "/", "127.0.0.1:1")
+		wait, _ := time.ParseDuration(hit(h, "/", "127.0.0.1:1").Header().Get("Retry-After") + "s")
+		time.Sleep(wait)
+		equal(t, "status after Retry-After", hit(h, "/", "127.0.0.1:1").Code, 200)
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -238,4 +239,17 @@ func TestOverloadLeavesNoRoomToLongLivedCalls(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheThrottleDropsAMatchingShareOfStreams(t *testing.T) {
+	s, _ := status.New(codes.Unavailable, "").WithDetails(&errdetails.ErrorInfo{Domain: "spillway", Reason: "OVERLOADED"})
+	each(t, grpcKinds, func(t *testing.T, k kind) {
+		l := connect(t, k, outbound(t, "retry: off"), nil, func(served) answer { return answer{err: s.Err()} })
+		for range 1000 {
+			l.call(t.Context())
+		}
+		if l.count() > 350 {
+			t.Errorf("%d of 1000 calls were sent to a peer that refuses all", l.count())
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -144,4 +145,105 @@ func TestARefusedPolicyShowsNoTiersName(t *testing.T) {
 	if strings.Contains(hit(admin.Handler(e), "/?format=json", "127.0.0.1:1").Body.String(), "SECRET") {
 		t.Error("the API key is on the status page")
 	}
+}
+
+func TestNoAnswerCrossesBetweenUsers(t *testing.T) {
+	names := []string{"X-Api-Key", "X-Tenant", "X-A", "X-Ab", "Accept-Language"}
+	each(t, oneShot, func(t *testing.T, k kind) {
+		var down atomic.Bool
+		l := connect(t, k, outbound(t, staleReads+", breaker: off"), nil, func(s served) answer {
+			if down.Load() {
+				return answer{status: 503}
+			}
+			return answer{status: 200, body: s.header("X-Request-Id")}
+		})
+		random := rand.New(rand.NewPCG(1, 2))
+		seen, served := map[string]bool{}, 0
+		for i := range 600 {
+			down.Store(i >= 300)
+			var headers []string
+			for _, name := range names {
+				for range random.IntN(6) / 3 * (1 + random.IntN(4)/3) {
+					headers = append(headers, name, []string{"a", "b", "a,b"}[random.IntN(3)])
+				}
+			}
+			user := fmt.Sprintf("%q", headers)
+			a := l.call(t.Context(), append(headers, "X-Request-Id", user)...)
+			if i < 300 {
+				seen[user] = true
+			} else if equal(t, user+" is answered", a.status == 200, seen[user]); a.status == 200 {
+				equal(t, "whose answer", a.body, user)
+				served++
+			}
+		}
+		equal(t, "some were served stale", served > 20, true)
+	})
+}
+
+type userKey struct{}
+
+type userCredentials struct{}
+
+func (userCredentials) RequireTransportSecurity() bool { return false }
+
+func (userCredentials) GetRequestMetadata(ctx context.Context, _ ...string) (map[string]string, error) {
+	user, _ := ctx.Value(userKey{}).(string)
+	return map[string]string{"x-user": user}, nil
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestCredentialsAddedBelowKeepAnswersApart(t *testing.T) {
+	var down atomic.Bool
+	var current atomic.Value
+	plain, url := httpServer(t, http1, nil, nil, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if down.Load() {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		_, _ = io.WriteString(w, r.Header.Get("X-User"))
+	}))
+	signing := &http.Client{Transport: httpmw.Transport(outbound(t, staleReads), roundTripper(func(r *http.Request) (*http.Response, error) {
+		r = r.Clone(r.Context())
+		r.Header.Set("X-User", current.Load().(string))
+		return plain.Transport.RoundTrip(r)
+	}))}
+	echo := &service{unary: func(ctx context.Context, _ *pb.SimpleRequest) (*pb.SimpleResponse, error) {
+		if down.Load() {
+			return nil, status.Error(codes.Unavailable, "down")
+		}
+		return &pb.SimpleResponse{Username: "for " + metadata.ValueFromIncomingContext(ctx, "x-user")[0]}, nil
+	}}
+	dialled := echo.connect(t, outbound(t, staleReads), nil, grpc.WithPerRPCCredentials(userCredentials{}))
+	perCall := echo.connect(t, outbound(t, staleReads+", shared_answers: true"), nil)
+
+	for name, answered := range map[string]func(context.Context) bool{
+		"transport": func(ctx context.Context) bool {
+			return fetch(signing, request(ctx, http.MethodGet, url, nil)).status == 200
+		},
+		"dial option": func(ctx context.Context) bool { _, err := invoke(ctx, unary, dialled); return err == nil },
+		"call option": func(ctx context.Context) bool {
+			_, err := invoke(ctx, unary, perCall, grpc.PerRPCCredentials(userCredentials{}))
+			return err == nil
+		},
+	} {
+		as := func(user string) context.Context {
+			current.Store(user)
+			return context.WithValue(t.Context(), userKey{}, user)
+		}
+		down.Store(false)
+		equal(t, name+": healthy", answered(as("ann")), true)
+		down.Store(true)
+		equal(t, name+": another user", answered(as("bob")), false)
+		equal(t, name+": nobody", answered(t.Context()), false)
+	}
+
+	down.Store(false)
+	_, _ = invoke(t.Context(), unary, dialled)
+	down.Store(true)
+	_, err := invoke(t.Context(), unary, dialled)
+	equal(t, "nobody gets nobody's answer", err, nil)
+	_, err = invoke(context.WithValue(t.Context(), userKey{}, "bob"), unary, dialled)
+	equal(t, "a user does not", status.Code(err), codes.Unavailable)
 }

@@ -14,6 +14,7 @@ import (
 	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
+	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/grpcint"
 	"github.com/spillway/spillway/httpmw"
 	"github.com/spillway/spillway/policy"
@@ -102,6 +103,22 @@ func TestAReplayIsJudgedByItsRule(t *testing.T) {
 	conn := dial(t, e, grpcServer(t, nil, func(g *grpc.Server) { pb.RegisterTestServiceServer(g, applied) }))
 	call := policy.QueuedCall{Protocol: policy.GRPC, Method: pb.TestService_UnaryCall_FullMethodName, Target: conn.Target(), Key: "k"}
 	equal(t, "after ALREADY_EXISTS", grpcint.Replayer(conn)(t.Context(), call), nil)
+}
+
+func TestANestedCallsOverrideDeliversNothing(t *testing.T) {
+	absent := errors.New("absent")
+	e := outbound(t, "retry: off", policy.WithClassifier(func(_ policy.Route, r classify.Result, err error) classify.Result {
+		if errors.Is(err, absent) {
+			r.Class = classify.Success
+		}
+		return r
+	}))
+	replay := policy.FuncReplayer(e, func(ctx context.Context, _ policy.QueuedCall) error {
+		_, _ = policy.Do(ctx, e, "db.seen", func(context.Context) (int, error) { return 0, absent })
+		return errors.New("the write failed")
+	})
+	err := replay(t.Context(), policy.QueuedCall{Protocol: policy.Func, Method: "db.write"})
+	equal(t, "to be tried again", errors.Is(err, policy.ErrSetAside), true)
 }
 
 func TestACallWhoseWriteWasQueuedIsNotRetried(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -315,4 +316,27 @@ func TestABodyThatIsDroppedGivesItsPermitBack(t *testing.T) {
 
 	open(t.Context())
 	eventually(t, "the collector frees it", func() bool { runtime.GC(); return idle(e) })
+}
+
+func TestTheBudgetIsATenthOfRecentCalls(t *testing.T) {
+	run := func(t *testing.T, before, after time.Duration) (retries int) {
+		synctest.Test(t, func(t *testing.T) {
+			e := outbound(t, "idempotent: true, breaker: off, retry: {backoff: off}")
+			time.Sleep(before)
+			for range 5000 {
+				_, _ = policy.Do(t.Context(), e, "f", func(context.Context) (int, error) { return 0, nil })
+			}
+			time.Sleep(after)
+			for range 100 {
+				retries--
+				_, _ = policy.Do(t.Context(), e, "f", func(context.Context) (int, error) { retries++; return 0, errors.New("x") })
+			}
+		})
+		return retries
+	}
+	equal(t, "retries just after 5,000 calls", run(t, 0, 0), 200)
+	equal(t, "the same, in a process that was idle for an hour first", run(t, time.Hour, 0), 200)
+	if n := run(t, 0, 10*time.Second); n > 30 {
+		t.Errorf("%d retries for 100 calls after 10 s of silence", n)
+	}
 }

@@ -69,6 +69,8 @@ type Reply[A any] struct {
 	// Lease, unless the call is exempt.
 	Open  bool
 	Lease Lease[A]
+	// Stream is set by a Carrier if what goes on has turned out to be meant to.
+	Stream bool
 	// Rejection is Err, if this process refused the call.
 	Rejection *Rejection
 	// Served is set if a fallback answered.

@@ -22,14 +22,15 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 	if *err != nil {
 		p.explain(a, result, err)
 	}
-	if p.rule.Results != nil || p.engine.classifier != nil {
+	if p.rule.Results != nil || p.engine.classifier != nil || *err != nil || result.Class != classify.Success {
 		p.override(result, *err)
 	}
 	if result.Reason != "" {
 		result.Stop = result.Stop || !result.Retry
 	}
-	if p.rule.Throttle == On && result.Status != classify.NoStatus {
-		p.target.throttle.Record(int(p.priority-Low), now, result.Reason == string(Overloaded))
+	// A gRPC stream opens without a word from its peer.
+	if opened := p.stream && *err == nil && p.info.Protocol == GRPC; !opened && result.Status != classify.NoStatus {
+		p.heard(now, result.Reason == string(Overloaded))
 	}
 
 	switch result.Class {
@@ -44,6 +45,13 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 	return breaker.Ignored
 }
 
+// heard tells the throttle of an answer.
+func (p *progress) heard(now time.Duration, overloaded bool) {
+	if p.rule.Throttle == On {
+		p.target.throttle.Record(int(p.priority-Low), now, overloaded)
+	}
+}
+
 // override applies the rule's results, and then the program's classifier.
 func (p *progress) override(result *classify.Result, err error) {
 	before := *result
@@ -52,12 +60,8 @@ func (p *progress) override(result *classify.Result, err error) {
 		*result = f(*p.info, *result, err)
 		result.Class = min(result.Class, classify.Ignored)
 	}
-	if *result != before {
-		if r := replayOf(p.ctx); r != nil {
-			judged := *result
-			judged.Status = before.Status
-			r.overridden.Store(&judged)
-		}
+	if r := replayOf(p.ctx); r != nil {
+		r.last.Store(&judgement{before, *result})
 	}
 }
 
@@ -94,7 +98,10 @@ func (p *progress) fairChance(a *attempt, result *classify.Result, now time.Dura
 	}
 	usual := p.latency.Usual()
 	if a.downloading {
-		usual = p.downloads.Usual()
+		// If no body has ever ended, they may not be meant to.
+		if usual = p.downloads.Usual(); usual == 0 && result.Class == classify.Timeout {
+			return false
+		}
 	}
 	return !outOfTime(result, now-a.start, allowed) || deadline.Fair(allowed, usual)
 }

@@ -68,8 +68,9 @@ func (l *lease[Q, A]) Abandon() {
 
 func (l *lease[Q, A]) Answered() {
 	l.answered.Store(true)
-	if l.attempt.ticket.Probe() {
-		l.settleOnce(breaker.Success, l.engine.now())
+	now := l.engine.now()
+	if l.heard(now, false); l.attempt.ticket.Probe() {
+		l.settleOnce(breaker.Success, now)
 	}
 }
 
@@ -105,7 +106,8 @@ func (l *lease[Q, A]) finish(result classify.Result, err error) {
 		(result.Class == classify.Timeout || result.Class == classify.Cancelled || now-l.attempt.ended > l.rule.breaker.Window) {
 		verdict = breaker.Success
 	}
-	if err == nil && l.attempt.downloading && !l.stream && l.class == classify.Success {
+	// The last read of a body that has come to its end leaves waiting set.
+	if err == nil && l.attempt.downloading && l.waiting.Load() && !l.stream && l.class == classify.Success {
 		l.downloads.Learn(now - l.attempt.start)
 	}
 	l.settleOnce(verdict, now)

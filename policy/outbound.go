@@ -85,7 +85,7 @@ func (x *exchange[Q, A]) protect(reply *Reply[A]) {
 	}
 	x.counts.inFlight.Add(1)
 	if budget := x.rule.Retry.Budget; budget > 0 {
-		x.target.budget.Earn(float64(budget))
+		x.target.budget.Earn(float64(budget), x.began)
 	}
 	x.try(&a, reply)
 	x.persist(&a, reply)
@@ -173,6 +173,7 @@ func (x *exchange[Q, A]) persist(a *attempt, reply *Reply[A]) {
 		x.spendRetries()
 	}
 	if reply.Open {
+		x.stream = x.stream || reply.Stream
 		reply.Lease = x.lease(a, &reply.Result)
 		return
 	}
@@ -222,7 +223,7 @@ func (o *outbound) afford(now time.Duration) bool {
 func (o *outbound) readmit(a *attempt, now time.Duration, mayQueue bool) bool {
 	admitted := o.admit(a, now, mayQueue) == nil
 	if !admitted && o.rule.Retry.Budget != Off {
-		o.target.budget.Earn(1)
+		o.target.budget.Earn(1, now)
 	}
 	return admitted
 }

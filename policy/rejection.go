@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"context"
 	"errors"
 	"time"
 )
@@ -43,5 +44,11 @@ func (r *Rejection) Error() string {
 	return "spillway: call rejected: " + string(r.Reason) + " (rule " + r.Rule + ")"
 }
 
-// Is makes errors.Is(err, ErrRejected) hold.
-func (r *Rejection) Is(target error) bool { return target == ErrRejected }
+// Is makes errors.Is(err, ErrRejected) hold. A call that had no time left
+// matches context.DeadlineExceeded too, as it would without a policy.
+func (r *Rejection) Is(target error) bool {
+	return target == ErrRejected || target == context.DeadlineExceeded && r.Timeout()
+}
+
+// Timeout is what url.Error and os.IsTimeout ask for.
+func (r *Rejection) Timeout() bool { return r.Reason == DeadlineTooShort }

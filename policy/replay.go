@@ -18,9 +18,12 @@ type replayKey struct{}
 
 // replay is what the pipeline tells a Replayer from below its adapter.
 type replay struct {
-	// overridden is the last result that a rule or a classifier changed.
-	overridden atomic.Pointer[classify.Result]
+	// last is of the last attempt to end, which is the outermost call's.
+	last atomic.Pointer[judgement]
 }
+
+// judgement is a result before and after a rule and a classifier have overridden it.
+type judgement struct{ before, after classify.Result }
 
 // replayOf returns nil unless ctx is that of a queued call.
 func replayOf(ctx context.Context) *replay {
@@ -37,10 +40,11 @@ func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (clas
 		}
 		var r replay
 		result, err := send(context.WithValue(ctx, replayKey{}, &r), call)
-		judged := r.overridden.Load()
-		overridden := judged != nil && judged.Status == result.Status
-		if overridden {
-			result = *judged
+		// An adapter sees only the answer. A function's result is judged already.
+		j := r.last.Load()
+		overridden := j != nil && j.before != j.after && (protocol == Func || j.before.Status == result.Status)
+		if overridden && protocol != Func {
+			result = j.after
 		}
 		if result.Class == classify.Success && (err == nil || overridden) {
 			return nil

@@ -2,6 +2,7 @@ package redisx
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"math/rand/v2"
 	"net/url"
@@ -18,6 +19,8 @@ const (
 	maxFirstBackoff = 500 * time.Millisecond
 	// maxPushback bounds the wait that a rejection can ask for.
 	maxPushback = time.Minute
+	// blip is how long an outage may hold up the worker's other calls.
+	blip = 2 * time.Second
 	// maxAway bounds the dependencies that a worker remembers.
 	maxAway = 4096
 )
@@ -38,25 +41,37 @@ type backoffs struct {
 }
 
 type backoff struct {
+	since time.Time
 	delay time.Duration
 	// retryAt follows the last failure, and probeUntil the last probe's start.
 	retryAt, probeUntil time.Time
 }
 
-// admit says whether a call may go now, or else how long it should wait. One that
-// goes to a dependency that is away holds others back until it ends, or has hung
-// for long.
-func (b *backoffs) admit(dependency string) (wait time.Duration, ok bool) {
+// await is admit for a call that is in hand. It waits out a blip, which costs less
+// than to set every call aside.
+func (b *backoffs) await(ctx context.Context, dependency string, most time.Duration) (wait time.Duration, ok bool) {
+	for {
+		wait, lasted, ok := b.admit(dependency)
+		if ok || lasted >= min(blip, most) || !sleep(ctx, min(wait, minBackoff)) {
+			return wait, ok
+		}
+	}
+}
+
+// admit says whether a call may go now, or else how long it should wait and the
+// outage has lasted. One that goes to a dependency that is away holds others back
+// until it ends, or has hung for long.
+func (b *backoffs) admit(dependency string) (wait, lasted time.Duration, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	state, away := b.away[dependency]
 	if now := time.Now(); now.Before(state.retryAt) || now.Before(state.probeUntil) {
-		return max(state.retryAt.Sub(now), minBackoff), false
+		return max(state.retryAt.Sub(now), minBackoff), now.Sub(state.since), false
 	} else if away {
 		state.probeUntil = now.Add(maxBackoff)
 		b.away[dependency] = state
 	}
-	return 0, true
+	return 0, 0, true
 }
 
 // skipped ends a turn that said nothing of the dependency's health.
@@ -80,6 +95,9 @@ func (b *backoffs) failed(dependency string, attempts int, err error) (first boo
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	state, away := b.away[dependency]
+	if !away {
+		state.since = time.Now()
+	}
 	// Calls that were under way together count as one failure.
 	if now := time.Now(); !now.Before(state.retryAt) {
 		state.delay = min(max(2*state.delay, minBackoff), maxBackoff)

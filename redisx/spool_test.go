@@ -194,17 +194,21 @@ func testFailingCalls(t *testing.T, spool *redisx.Spool) {
 }
 
 func testOneDependencyAway(t *testing.T, spool *redisx.Spool) {
-	for i := range 105 {
+	for i := range 995 {
 		c := call(strconv.Itoa(i))
-		if i < 100 {
+		if i < 990 {
 			c.Method = "away"
 		}
 		check(t, spool.Enqueue(t.Context(), c, 1000))
 	}
+	var blipped atomic.Bool
 	work(t, spool, func(_ context.Context, call policy.QueuedCall) error {
-		return map[string]error{"away": errAway}[call.Method]
+		if call.Method == "away" || !blipped.Swap(true) {
+			return errAway
+		}
+		return nil
 	})
-	awaitLength(t, spool, 100, 0)
+	awaitLength(t, spool, 990, 0)
 }
 
 func TestAFullRedisStillTakesDeadLetters(t *testing.T) {

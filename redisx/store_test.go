@@ -201,6 +201,17 @@ func TestInstancesThatDisagreeOnABurstMintNothing(t *testing.T) {
 	}
 }
 
+func TestAnInstanceWithTheLowerLimitIsNotStarved(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	for i, step := range []struct{ count, calls, want int }{{100, 60, 60}, {50, 10, 0}, {100, 1, 1}, {50, 100, 39}} {
+		store := startStore(t, server.Client(), patient)
+		if got := admitted(t, store, quota(policy.TokenBucket, step.count, 24*time.Hour), step.calls); got != step.want {
+			t.Errorf("step %d: granted %d, want %d", i, got, step.want)
+		}
+	}
+}
+
 func TestADeepCutIsForgivenAfterHalfAPeriod(t *testing.T) {
 	t.Parallel()
 	store := startStore(t, testserver.StartRedis(t).Client(), patient)
@@ -277,7 +288,7 @@ func TestStoredLimitsStayReadable(t *testing.T) {
 		key   string
 		value []float64
 	}{
-		policy.TokenBucket:   {"spillway:v1:bucket:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{7, ahead, ahead}},
+		policy.TokenBucket:   {"spillway:v1:bucket:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{7, ahead, 10, ahead, 0}},
 		policy.SlidingWindow: {"spillway:v1:window:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{9, 1, 2, ahead, 7}},
 	} {
 		check(t, client.Set(t.Context(), stored.key, must(binary.Append(nil, binary.LittleEndian, stored.value)), 0).Err())

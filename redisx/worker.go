@@ -126,7 +126,7 @@ func (w *worker) handle(ctx context.Context, e entry) {
 		return
 	}
 	dependency := dependencyOf(&call)
-	if wait, ok := w.backoffs.admit(dependency); !ok {
+	if wait, ok := w.backoffs.await(ctx, dependency, w.spool.options.claimAfter/2); !ok {
 		w.putOff(settling, e, wait)
 		return
 	}

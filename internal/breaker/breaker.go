@@ -149,9 +149,10 @@ func (b *Breaker) Record(ctx context.Context, s *Settings, t Ticket, now, took t
 
 	if t.awaited {
 		b.ramp.unheard--
-		if b.ramp.heard = true; v == Ignored {
+		if v == Ignored {
 			return
 		}
+		b.ramp.heard = true
 	}
 	if v == Failure {
 		b.consecutive++

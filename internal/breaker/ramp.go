@@ -19,7 +19,7 @@ type ramp struct {
 	counts   Counts
 	credit   int
 	admitted time.Duration
-	// unheard counts the calls under way, and heard is set once one ends in this step.
+	// unheard counts the calls under way, and heard is set once one counts in this step.
 	unheard int
 	heard   bool
 }

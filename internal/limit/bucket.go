@@ -16,6 +16,9 @@ func (m *meter) takeBucket(c Claim) Verdict {
 	var wait time.Duration
 	if !m.bucket.AllowN(at, c.Cost) {
 		if wait = m.bucketWait(c); wait > c.Patience {
+			if m.scale < 1 { // By then, a bucket that is warming up will ask for more.
+				wait = seconds((float64(min(c.Cost, m.spec.Burst)) - m.bucket.TokensAt(at)) / m.perSecond())
+			}
 			return Verdict{Wait: wait - c.Patience}
 		}
 		for owed, burst := c.Cost, m.burst(); owed > 0; owed -= burst {
@@ -37,6 +40,9 @@ func (m *meter) bucketWait(c Claim) time.Duration {
 // until the old burst had been paid for at the new rate.
 func (m *meter) resizeBucket(now time.Duration, reloaded bool) {
 	at, burst := anchor.Add(now), m.burst()
+	if !reloaded { // A warm-up has been making room since the last call.
+		m.bucket.SetBurstAt(anchor.Add(m.last), burst)
+	}
 	tokens := m.bucket.TokensAt(at)
 	left := max(tokens+float64(burst-m.bucket.Burst()), min(tokens, 0))
 	m.bucket.SetLimitAt(at, rate.Limit(m.perSecond()))

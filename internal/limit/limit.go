@@ -111,12 +111,7 @@ type meter struct {
 }
 
 func (m *meter) take(c Claim, grain time.Duration) Verdict {
-	// Callers read the clock before they get the lock, and x/time/rate credits
-	// time twice if it runs backwards.
-	c.Now = max(c.Now, m.last)
-	if m.spec != nil && c.Spec.Generation < m.spec.Generation { // a call from before a reload
-		c.Spec = m.spec
-	}
+	m.align(&c)
 	if m.spec == c.Spec && c.Cost == 1 && m.nextAt-c.Now > c.Patience {
 		m.last = c.Now
 		return Verdict{Wait: m.nextAt - c.Now - c.Patience}
@@ -147,11 +142,25 @@ func (m *meter) take(c Claim, grain time.Duration) Verdict {
 	return v
 }
 
+// align brings a claim that is out of date up to the meter.
+func (m *meter) align(c *Claim) {
+	// Callers read the clock before they get the lock, and x/time/rate credits
+	// time twice if it runs backwards.
+	c.Now = max(c.Now, m.last)
+	if m.spec != nil && c.Spec.Generation < m.spec.Generation { // a call from before a reload
+		c.Spec = m.spec
+	}
+}
+
 func (m *meter) peek(c Claim) time.Duration {
-	switch c.Now = max(c.Now, m.last); {
-	case m.spec != c.Spec:
+	if m.align(&c); m.spec == nil {
 		return 0
-	case c.Spec.Algorithm >= SlidingWindow:
+	}
+	if m.spec != c.Spec {
+		m.tune(c.Spec, c.Now)
+		m.last = c.Now
+	}
+	if c.Spec.Algorithm >= SlidingWindow {
 		return m.windowWait(c)
 	}
 	return max(m.bucketWait(c)-c.Patience, 0)

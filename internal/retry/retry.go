@@ -35,31 +35,36 @@ const (
 
 // Budget bounds the retries to one target. Its zero value is ready.
 type Budget struct {
-	earned atomic.Int64
+	// earned is what calls have earned since last.
+	earned, last atomic.Int64
 
 	mu        sync.Mutex
-	last      time.Duration
 	balance   float64
 	floorUsed float64
 }
 
-// Earn credits one call with ratio of a retry.
-func (b *Budget) Earn(ratio float64) { b.earned.Add(int64(ratio * unit)) }
+// Earn credits one call with ratio of a retry. It seldom takes a lock.
+func (b *Budget) Earn(ratio float64, now time.Duration) {
+	if now-time.Duration(b.last.Load()) > memory/20 {
+		b.mu.Lock()
+		b.age(now)
+		b.mu.Unlock()
+	}
+	b.earned.Add(int64(ratio * unit))
+}
+
+func (b *Budget) age(now time.Duration) {
+	elapsed := max(now-time.Duration(b.last.Load()), 0)
+	b.last.Add(int64(elapsed))
+	b.balance = (b.balance + float64(b.earned.Swap(0))/unit) * math.Exp(-float64(elapsed)/float64(memory))
+	b.floorUsed = max(b.floorUsed-elapsed.Seconds(), 0)
+}
 
 // Spend takes one retry, or reports that there is none.
 func (b *Budget) Spend(now time.Duration) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	elapsed := max(now-b.last, 0)
-	b.last += elapsed
-	// Earnings are not timed, which keeps Earn cheap: they are taken to have
-	// come evenly since the last Spend.
-	earned := float64(b.earned.Swap(0)) / unit
-	if elapsed > memory {
-		earned *= float64(memory) / float64(elapsed)
-	}
-	b.balance = b.balance*math.Exp(-float64(elapsed)/float64(memory)) + earned
-	b.floorUsed = max(b.floorUsed-elapsed.Seconds(), 0)
+	b.age(now)
 	switch {
 	case b.balance >= 1:
 		b.balance--

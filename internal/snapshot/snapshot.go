@@ -20,11 +20,7 @@ func Of[T any](v T, limit int) (clone T, size int, ok bool) {
 	return v, limit - w.left, w.left >= 0
 }
 
-type walker struct {
-	left int
-	// counted holds the hidden pointers that have been followed.
-	counted map[uintptr]bool
-}
+type walker struct{ left int }
 
 // visit counts what v refers to and, if v can be set, points it at a copy.
 func (w *walker) visit(v reflect.Value, depth int) {
@@ -69,18 +65,15 @@ func (w *walker) visit(v reflect.Value, depth int) {
 	}
 }
 
-// countHidden counts what an unexported pointer or interface keeps alive.
+// countHidden looks behind an unexported pointer only at plain data. Anything else
+// may be shared, and guarded by a lock that is out of sight.
 func (w *walker) countHidden(v reflect.Value, depth int) {
-	if v.Kind() == reflect.Pointer {
-		if w.counted[v.Pointer()] {
-			return
-		}
-		if w.counted == nil {
-			w.counted = map[uintptr]bool{}
-		}
-		w.counted[v.Pointer()] = true
+	switch t := v.Elem().Type(); {
+	case v.Kind() == reflect.Interface, t.PkgPath() == "bytes", t.PkgPath() == "math/big":
+		w.copyOf(v.Elem(), depth)
+	default:
+		w.left -= int(t.Size())
 	}
-	w.copyOf(v.Elem(), depth)
 }
 
 // hasIdentity reports whether a copy would be wrong: errors and time zones are
@@ -92,7 +85,7 @@ func hasIdentity(v reflect.Value) bool {
 	}
 	if t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			if pkg := field.Type.PkgPath(); pkg == "sync" || pkg == "sync/atomic" || pkg == "internal/poll" {
+			if field.Type.PkgPath() == "sync" {
 				return true
 			}
 		}
