@@ -153,6 +153,10 @@ func (s *clientStream) RecvMsg(m any) error {
 			}
 			return nil
 		case errors.Is(err, io.EOF):
+			if !s.answered {
+				c.lease.Answered()
+			}
+			s.answered = true
 			c.lease.End(classify.Result{}, nil)
 			return err
 		case s.answered || s.request.Load() == nil:

@@ -2,6 +2,7 @@ package grpcint
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,9 @@ func (s server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServe
 		code := classify.NoStatus
 		defer func() { admission.Done(code) }()
 		code, err = answer(ctx, admission, handler(srv, served))
+		if served.expired() {
+			code, err = classify.DeadlineExceeded, errExpired
+		}
 		return err
 	}
 	if served.shortened {
@@ -76,9 +80,11 @@ func (s *serverStream) until(engine *policy.Engine, serve func() error) error {
 		if <-s.ctx.Done(); s.blocked.Load() == 0 {
 			<-ended
 		}
-		return status.FromContextError(context.DeadlineExceeded).Err()
+		return errExpired
 	}
 }
+
+var errExpired = status.FromContextError(context.DeadlineExceeded).Err()
 
 type serverStream struct {
 	grpc.ServerStream
@@ -101,14 +107,23 @@ func (s *serverStream) RecvMsg(m any) error {
 }
 
 func (s *serverStream) transfer(move func(grpc.ServerStream, any) error, m any) error {
-	if s.shortened {
-		s.blocked.Add(1)
-		defer s.blocked.Add(-1)
-		if err := s.ctx.Err(); err != nil {
-			return status.FromContextError(err).Err()
-		}
+	if !s.shortened {
+		return move(s.ServerStream, m)
 	}
-	return move(s.ServerStream, m)
+	s.blocked.Add(1)
+	defer s.blocked.Add(-1)
+	if s.expired() {
+		return errExpired
+	}
+	err := move(s.ServerStream, m)
+	if err != nil && s.expired() { // The transport takes the end of the stream for a cancellation.
+		return errExpired
+	}
+	return err
+}
+
+func (s *serverStream) expired() bool {
+	return s.shortened && errors.Is(s.ctx.Err(), context.DeadlineExceeded)
 }
 
 func pace(ctx context.Context, pacer *policy.Pacer) error {

@@ -131,14 +131,16 @@ func (r *response) body() io.Writer {
 func (r *response) Write(p []byte) (int, error)       { return r.body().Write(p) }
 func (r *response) WriteString(s string) (int, error) { return io.WriteString(r.body(), s) }
 
-// ReadFrom has not answered if src gave nothing.
-func (r *response) ReadFrom(src io.Reader) (int64, error) {
-	before := r.status
-	n, err := io.Copy(r.body(), src)
-	if n == 0 {
-		r.status = before
+// ReadFrom begins the answer only once src has given a byte. It copies no more by
+// hand, since net/http sends nothing until it has copied 512 itself.
+func (r *response) ReadFrom(src io.Reader) (n int64, err error) {
+	if r.status == 0 {
+		if n, err = io.Copy(struct{ io.Writer }{r}, io.LimitReader(src, 1)); n == 0 || err != nil {
+			return n, err
+		}
 	}
-	return n, err
+	rest, err := io.Copy(r.body(), src)
+	return n + rest, err
 }
 
 func (r *response) Flush() { _ = r.FlushError() } // http.Flusher has no error to give.

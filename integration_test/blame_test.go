@@ -275,3 +275,28 @@ func TestAShortBodyOpensNoBreaker(t *testing.T) {
 	}
 	equal(t, "error", fetch(c, request(t.Context(), http.MethodPost, u, strings.NewReader("good"))).err, nil)
 }
+
+func TestAHungBodyCountsOnceItHadMostOfTheRulesTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := outbound(t, "timeout: 1s")
+		c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
+			return canned(r, 200, stall{r.Context()}), nil
+		}))}
+		for range 10 {
+			fetch(c, request(within(t, time.Second), http.MethodGet, "http://dep.test/", nil))
+		}
+		equal(t, "breaker", state(t, e), policy.StateOpen)
+	})
+}
+
+func TestARejectionFromATransportBelowIsNotTheDependencys(t *testing.T) {
+	outer, inner := outbound(t, touchy), outbound(t, "breaker: {force: open}")
+	c := &http.Client{Transport: httpmw.Transport(outer, httpmw.Transport(inner, nil))}
+	for range 5 {
+		fetch(c, request(t.Context(), http.MethodGet, "http://"+closedPort(t), nil))
+	}
+	for _, route := range outer.Status().Routes {
+		equal(t, "retries and failures", route.Retries+route.Calls[policy.OutcomeFailure], 0)
+	}
+	equal(t, "routes", len(outer.Status().Routes) > 0, true)
+}

@@ -405,3 +405,12 @@ func TestALiftedDeadlineLiftsAfterARedirect(t *testing.T) {
 		})
 	}
 }
+
+func TestACopyLiftsNoDeadlineBeforeItsFirstByte(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := httpmw.Middleware(inbound(t, "timeout: 1h"))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, stall{r.Context()}) }))
+		start := time.Now()
+		hit(h, "/", "127.0.0.1:1", "X-Request-Timeout-Ms", "300", "X-Body-Timeout-Ms", "none")
+		equal(t, "time taken", time.Since(start), 300*time.Millisecond)
+	})
+}

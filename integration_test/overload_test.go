@@ -14,6 +14,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	pb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/grpcint"
@@ -252,4 +253,30 @@ func TestTheThrottleDropsAMatchingShareOfStreams(t *testing.T) {
 			t.Errorf("%d of 1000 calls were sent to a peer that refuses all", l.count())
 		}
 	})
+}
+
+func TestTheThrottleTakesAnEmptyStreamForAnAnswer(t *testing.T) {
+	for _, messages := range []int{1, 0} {
+		var n atomic.Int64
+		over, _ := status.New(codes.Unavailable, "overloaded").WithDetails(&errdetails.ErrorInfo{Domain: "spillway", Reason: "OVERLOADED"})
+		s := &service{output: func(s pb.TestService_StreamingOutputCallServer) error {
+			if n.Add(1)%10 == 0 {
+				return over.Err()
+			}
+			if messages > 0 {
+				return s.Send(payload("x"))
+			}
+			return nil
+		}}
+		c, throttled := s.connect(t, outbound(t, "throttle: on"), nil), 0
+		for range 600 {
+			before := n.Load()
+			if _, _ = invoke(t.Context(), serverStream, c); n.Load() == before {
+				throttled++
+			}
+		}
+		if throttled > 150 {
+			t.Errorf("%d messages, 10%% shed: %d of 600 throttled", messages, throttled)
+		}
+	}
 }

@@ -170,3 +170,12 @@ func TestGracefulStopWaitsForAHandlerPastItsTimeout(t *testing.T) {
 	s.server.GracefulStop()
 	equal(t, "its work is saved", saved.Load(), true)
 }
+
+func TestBlockedHandlerHearsTheDeadline(t *testing.T) {
+	heard := make(chan error, 1)
+	s := &service{duplex: func(s pb.TestService_FullDuplexCallServer) error { _, err := s.Recv(); heard <- err; return err }}
+	stream, _ := s.connect(t, nil, inbound(t, "timeout: 100ms")).FullDuplexCall(t.Context())
+	_, err := stream.Recv()
+	equal(t, "client's code", status.Code(err), codes.DeadlineExceeded)
+	equal(t, "handler's code", status.Code(<-heard), codes.DeadlineExceeded)
+}

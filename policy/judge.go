@@ -79,8 +79,8 @@ func (p *progress) explain(a *attempt, result *classify.Result, err *error) {
 		}
 	case a.ctx.Err() != nil:
 		result.Class, result.Retry = classify.Cancelled, false
-	case p.info.Protocol == Func && (errors.Is(*err, ErrRejected) || errors.Is(*err, ErrQueued)):
-		// The function passed on what became of a call of its own.
+	case errors.Is(*err, ErrRejected), errors.Is(*err, ErrQueued):
+		// A function, or a transport below, passed on what became of a call of its own.
 		*result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus, Signals: classify.Signals{Stop: true}}
 	}
 	if result.Class == classify.Timeout && a.limited {
@@ -93,7 +93,8 @@ func (p *progress) explain(a *attempt, result *classify.Result, err *error) {
 func (p *progress) fairChance(a *attempt, result *classify.Result, now time.Duration) bool {
 	// A rule's own timeout proves nothing if a queue or earlier attempts used it up.
 	allowed := p.due - a.start
-	if a.limited || p.due == never || p.own && a.start-p.began <= allowed/4 {
+	if a.limited || p.due == never || p.own && a.start-p.began <= allowed/4 ||
+		a.downloading && p.rule.Timeout > 0 && allowed >= p.rule.Timeout/4*3 {
 		return true
 	}
 	usual := p.latency.Usual()

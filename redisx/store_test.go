@@ -201,10 +201,10 @@ func TestInstancesThatDisagreeOnABurstMintNothing(t *testing.T) {
 	}
 }
 
-func TestAnInstanceWithTheLowerLimitIsNotStarved(t *testing.T) {
+func TestALoweredLimitHoldsThoughOneInstanceLagged(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	for i, step := range []struct{ count, calls, want int }{{100, 60, 60}, {50, 10, 0}, {100, 1, 1}, {50, 100, 39}} {
+	for i, step := range []struct{ count, calls, want int }{{1000, 1, 1}, {10, 1, 1}, {1000, 1, 1}, {10, 100, 7}} {
 		store := startStore(t, server.Client(), patient)
 		if got := admitted(t, store, quota(policy.TokenBucket, step.count, 24*time.Hour), step.calls); got != step.want {
 			t.Errorf("step %d: granted %d, want %d", i, got, step.want)
@@ -212,7 +212,7 @@ func TestAnInstanceWithTheLowerLimitIsNotStarved(t *testing.T) {
 	}
 }
 
-func TestADeepCutIsForgivenAfterHalfAPeriod(t *testing.T) {
+func TestADeepCutGoesOnAtTheNewRate(t *testing.T) {
 	t.Parallel()
 	store := startStore(t, testserver.StartRedis(t).Client(), patient)
 	all := quota(policy.TokenBucket, 1_000_000, time.Second)
@@ -288,7 +288,7 @@ func TestStoredLimitsStayReadable(t *testing.T) {
 		key   string
 		value []float64
 	}{
-		policy.TokenBucket:   {"spillway:v1:bucket:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{7, ahead, 10, ahead, 0}},
+		policy.TokenBucket:   {"spillway:v1:bucket:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{7, ahead, 10, ahead, 7}},
 		policy.SlidingWindow: {"spillway:v1:window:{HLODdp4EbOsnEmJLWXziHQcl}", []float64{9, 1, 2, ahead, 7}},
 	} {
 		check(t, client.Set(t.Context(), stored.key, must(binary.Append(nil, binary.LittleEndian, stored.value)), 0).Err())

@@ -85,7 +85,7 @@ func hasIdentity(v reflect.Value) bool {
 	}
 	if t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			if field.Type.PkgPath() == "sync" {
+			if pkg := field.Type.PkgPath(); pkg == "sync" || pkg == "sync/atomic" {
 				return true
 			}
 		}
