@@ -26,11 +26,16 @@ func TestAFrozenMemberFailsNoReload(t *testing.T) {
 	}
 
 	var failed atomic.Int64
+	countFailures := policy.WithObserver(policy.ObserverFunc(func(_ context.Context, event policy.Event) {
+		if event.Kind == policy.EventReload && event.Err != nil {
+			failed.Add(1)
+		}
+	}))
 	var fleet []*policy.Engine
 	for range 3 {
 		source := r.source()
 		source.Etcd.Endpoints = []string{members[0].URL, members[1].URL, members[2].URL}
-		fleet = append(fleet, follow(t, source, policy.WithObserver(failedReloads{&failed})))
+		fleet = append(fleet, follow(t, source, countFailures))
 	}
 	for version := 1; version < 6; version++ {
 		if version == 2 {
@@ -43,13 +48,5 @@ func TestAFrozenMemberFailsNoReload(t *testing.T) {
 	}
 	if n := failed.Load(); n > 0 {
 		t.Errorf("%d reloads failed", n)
-	}
-}
-
-type failedReloads struct{ *atomic.Int64 }
-
-func (f failedReloads) Observe(_ context.Context, event policy.Event) {
-	if event.Kind == policy.EventReload && event.Err != nil {
-		f.Add(1)
 	}
 }

@@ -144,20 +144,15 @@ func (s *clientStream) RecvMsg(m any) error {
 			c.lease.Waiting(true)
 		}
 		switch err := c.RecvMsg(m); {
-		case err == nil:
+		case err == nil, errors.Is(err, io.EOF):
 			if !s.answered {
+				s.answered = true
 				c.lease.Answered()
 			}
-			if s.answered = true; !s.desc.ServerStreams { // Nobody will read an EOF.
+			// After a single reply, nobody will read an EOF.
+			if err != nil || !s.desc.ServerStreams {
 				c.lease.End(classify.Result{}, nil)
 			}
-			return nil
-		case errors.Is(err, io.EOF):
-			if !s.answered {
-				c.lease.Answered()
-			}
-			s.answered = true
-			c.lease.End(classify.Result{}, nil)
 			return err
 		case s.answered || s.request.Load() == nil:
 			c.lease.End(result(err, c.Trailer()), err)

@@ -2,7 +2,6 @@ package grpcint
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -67,8 +67,8 @@ func (s *serverStream) until(engine *policy.Engine, serve func() error) error {
 		end.err = serve()
 	}()
 
-	deadline, _ := s.ctx.Deadline()
-	timer := time.NewTimer(time.Until(deadline))
+	at, _ := s.ctx.Deadline()
+	timer := time.NewTimer(time.Until(at))
 	defer timer.Stop()
 	select {
 	case end := <-ended:
@@ -88,11 +88,11 @@ var errExpired = status.FromContextError(context.DeadlineExceeded).Err()
 
 type serverStream struct {
 	grpc.ServerStream
-	ctx   context.Context
-	pacer *policy.Pacer
-	// blocked counts the sends and receives under way, if the deadline is shortened.
+	ctx       context.Context
+	pacer     *policy.Pacer
 	shortened bool
-	blocked   atomic.Int32
+	// blocked counts the sends and receives under way, if the deadline is shortened.
+	blocked atomic.Int32
 }
 
 func (s *serverStream) Context() context.Context { return s.ctx }
@@ -122,9 +122,7 @@ func (s *serverStream) transfer(move func(grpc.ServerStream, any) error, m any) 
 	return err
 }
 
-func (s *serverStream) expired() bool {
-	return s.shortened && errors.Is(s.ctx.Err(), context.DeadlineExceeded)
-}
+func (s *serverStream) expired() bool { return s.shortened && deadline.Expired(s.ctx) }
 
 func pace(ctx context.Context, pacer *policy.Pacer) error {
 	if pacer == nil {

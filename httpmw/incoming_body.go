@@ -2,10 +2,11 @@ package httpmw
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
 	"sync"
+
+	"github.com/spillway/spillway/internal/deadline"
 )
 
 // incomingBody is a request body that ends at the call's deadline. A handler
@@ -37,7 +38,7 @@ func (b *incomingBody) Read(p []byte) (int, error) {
 func (b *incomingBody) beginRead() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if expired(b.ctx) {
+	if deadline.Expired(b.ctx) {
 		b.cut = true
 		return false
 	}
@@ -47,14 +48,12 @@ func (b *incomingBody) beginRead() bool {
 	return true
 }
 
-func expired(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
-
 // interrupt touches the connection only under a Read. Once the body has been
 // read, a read deadline would cancel the connection's later requests too.
 func (b *incomingBody) interrupt() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.reading && !b.handlerDone && expired(b.ctx) {
+	if b.reading && !b.handlerDone && deadline.Expired(b.ctx) {
 		b.cut = http.NewResponseController(b.writer).SetReadDeadline(longAgo) == nil
 	}
 }

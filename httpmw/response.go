@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -88,13 +89,13 @@ func (r *response) begin(status int) {
 // unfinished reports whether the deadline came in the middle of a good answer,
 // and the client has no way to tell that the handler stopped short.
 func (r *response) unfinished() bool {
-	if !r.early || r.status != http.StatusOK || !expired(r.admission.Context()) {
+	if !r.early || r.status != http.StatusOK || !deadline.Expired(r.admission.Context()) {
 		return false
 	}
 	header := r.writer.Header()
 	kind := first(header, "Content-Type")
 	// Events have no whole, and gRPC and Connect streams state how they ended.
-	return len(header["Content-Length"]) == 0 && !strings.HasPrefix(kind, eventStream) &&
+	return len(header["Content-Length"]) == 0 && !namesEvents(header, "Content-Type") &&
 		!strings.HasPrefix(kind, "application/grpc") && !strings.HasPrefix(kind, "application/connect+")
 }
 

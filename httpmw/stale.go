@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -105,7 +104,7 @@ func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool
 	control := parseCacheControl(resp.Header)
 	if resp.StatusCode < http.StatusOK || control.noStore || control.private ||
 		resp.ContentLength > policy.MaxKept || len(resp.Trailer) > 0 ||
-		strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream) {
+		namesEvents(resp.Header, "Content-Type") {
 		return kept, false
 	}
 	for name := range members(resp.Header["Vary"]) {

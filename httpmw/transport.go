@@ -8,7 +8,6 @@ import (
 	"maps"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -87,7 +86,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		out.bodyTaken, call.Once = new(atomic.Bool), req.GetBody == nil || len(req.Trailer) > 0
 		defer out.closeUnsentBody()
 	}
-	call.Stream = len(req.Header["Upgrade"]) > 0 || strings.HasPrefix(first(req.Header, "Accept"), eventStream)
+	call.Stream = len(req.Header["Upgrade"]) > 0 || namesEvents(req.Header, "Accept")
 
 	if from := req.Response; from != nil && from.Request != nil {
 		// A deadline that is only the caller's own, which may lift, is known already.
@@ -106,8 +105,6 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return reply.Answer, nil
 }
-
-const eventStream = "text/event-stream"
 
 func (o outgoing) closeUnsentBody() {
 	if !o.bodyTaken.Swap(true) {
@@ -152,7 +149,7 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attem
 		resp.Body = http.NoBody
 	}
 	r := reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
-	r.Stream = resp.ContentLength < 0 && strings.HasPrefix(first(resp.Header, "Content-Type"), eventStream)
+	r.Stream = resp.ContentLength < 0 && namesEvents(resp.Header, "Content-Type")
 	if resp.StatusCode == http.StatusGatewayTimeout && stalled(req) {
 		r.Result.Class, r.Result.Retry = classify.Ignored, false
 	}

@@ -55,6 +55,11 @@ func first(header http.Header, canonicalName string) string {
 	return ""
 }
 
+// namesEvents reports whether a header begins with the type of server-sent events.
+func namesEvents(header http.Header, canonicalName string) bool {
+	return strings.HasPrefix(first(header, canonicalName), "text/event-stream")
+}
+
 // timeout returns the shortest time that the request's headers allow. One that
 // makes no sense is passed over.
 func timeout(header http.Header) (shortest time.Duration, found bool) {

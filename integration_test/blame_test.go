@@ -204,7 +204,7 @@ func trickle(hits *atomic.Int64, rows int) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		hits.Add(1)
 		time.Sleep(50 * time.Millisecond)
-		return &http.Response{StatusCode: http.StatusOK, ContentLength: -1, Request: r, Body: io.NopCloser(&slowRows{r.Context(), rows})}, nil
+		return canned(r, 200, &slowRows{r.Context(), rows}), nil
 	})
 }
 

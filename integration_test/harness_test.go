@@ -237,9 +237,7 @@ func request(ctx context.Context, method, url string, body io.Reader, headers ..
 	if err != nil {
 		panic(err)
 	}
-	for i := 0; i < len(headers); i += 2 {
-		req.Header.Add(headers[i], headers[i+1])
-	}
+	addPairs(req.Header, headers)
 	return req
 }
 
@@ -421,9 +419,7 @@ var okHandler = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 func hit(h http.Handler, path, from string, headers ...string) *httptest.ResponseRecorder {
 	r := httptest.NewRequest(http.MethodGet, path, nil)
 	r.RemoteAddr = from
-	for i := 0; i < len(headers); i += 2 {
-		r.Header.Add(headers[i], headers[i+1])
-	}
+	addPairs(r.Header, headers)
 	w := httptest.NewRecorder()
 	h.ServeHTTP(w, r)
 	return w
@@ -434,8 +430,16 @@ func canned(r *http.Request, status int, body io.Reader, headers ...string) *htt
 	if body != nil {
 		resp.Body, resp.ContentLength = io.NopCloser(body), -1
 	}
-	for i := 0; i < len(headers); i += 2 {
-		resp.Header.Add(headers[i], headers[i+1])
-	}
+	addPairs(resp.Header, headers)
 	return resp
 }
+
+func addPairs(header http.Header, pairs []string) {
+	for i := 0; i < len(pairs); i += 2 {
+		header.Add(pairs[i], pairs[i+1])
+	}
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

@@ -185,7 +185,7 @@ func TestSecretsStayOutOfErrorsLogsAndEvents(t *testing.T) {
 func TestHostsIgnoreCaseInLimits(t *testing.T) {
 	e := engine(t, "outbound: {rules: [{http: 'localhost/', limits: [{rate: 1/h}]}]}")
 	c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
-		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+		return canned(r, 200, nil), nil
 	}))}
 	fetch(c, request(t.Context(), http.MethodGet, "http://localhost/", nil))
 	equal(t, "refusal", refusal(fetch(c, request(t.Context(), http.MethodGet, "http://LocalHost/", nil)).err), policy.RateLimited)

@@ -191,10 +191,6 @@ func (userCredentials) GetRequestMetadata(ctx context.Context, _ ...string) (map
 	return map[string]string{"x-user": user}, nil
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
 func TestCredentialsAddedBelowKeepAnswersApart(t *testing.T) {
 	var down atomic.Bool
 	var current atomic.Value

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -230,4 +229,4 @@ func (a *attempt) cancel() {
 	}
 }
 
-func (a *attempt) timedOut() bool { return errors.Is(a.ctx.Err(), context.DeadlineExceeded) }
+func (a *attempt) timedOut() bool { return deadline.Expired(a.ctx) }

@@ -69,7 +69,7 @@ type Reply[A any] struct {
 	// Lease, unless the call is exempt.
 	Open  bool
 	Lease Lease[A]
-	// Stream is set by a Carrier if what goes on has turned out to be meant to.
+	// Stream is set by a Carrier if the answer shows that it is meant to stay open.
 	Stream bool
 	// Rejection is Err, if this process refused the call.
 	Rejection *Rejection

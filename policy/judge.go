@@ -22,8 +22,10 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 	if *err != nil {
 		p.explain(a, result, err)
 	}
+	// A plain success skips this, to save the search of its context.
+	replayed := false
 	if p.rule.Results != nil || p.engine.classifier != nil || *err != nil || result.Class != classify.Success {
-		p.override(result, *err)
+		replayed = p.override(result, *err)
 	}
 	if result.Reason != "" {
 		result.Stop = result.Stop || !result.Retry
@@ -38,7 +40,7 @@ func (p *progress) judge(a *attempt, result *classify.Result, err *error, now ti
 		return breaker.Success
 	case classify.Failure, classify.Timeout:
 		// A queued call that can never succeed must not shut out live ones.
-		if !excused && p.fairChance(a, result, now) && replayOf(p.ctx) == nil {
+		if !excused && p.fairChance(a, result, now) && !replayed {
 			return breaker.Failure
 		}
 	}
@@ -52,17 +54,20 @@ func (p *progress) heard(now time.Duration, overloaded bool) {
 	}
 }
 
-// override applies the rule's results, and then the program's classifier.
-func (p *progress) override(result *classify.Result, err error) {
+// override applies the rule's results, and then the program's classifier. If the
+// call is a replay, it tells the Replayer what came of that.
+func (p *progress) override(result *classify.Result, err error) (replayed bool) {
 	before := *result
 	p.rule.Results.apply(result)
 	if f := p.engine.classifier; f != nil {
 		*result = f(*p.info, *result, err)
 		result.Class = min(result.Class, classify.Ignored)
 	}
-	if r := replayOf(p.ctx); r != nil {
+	r := replayOf(p.ctx)
+	if r != nil {
 		r.last.Store(&judgement{before, *result})
 	}
+	return r != nil
 }
 
 // explain looks at the attempt's context, because transports differ in what

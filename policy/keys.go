@@ -76,12 +76,16 @@ func (r *request) appendKey(key []byte, l *rateLimit, a *allowance) []byte {
 
 // tier returns the allowance that a limit lists for the call, or nil.
 func (r *request) tier(l *rateLimit) *allowance {
-	named := l.tiers[r.value(l.tierKey)]
-	switch {
-	case l.tierKey.kind == string(PerIP) && named == nil:
-		network, _ := r.client().Prefix(64) // Only IPv6 has one.
+	if l.tierKey.kind == string(PerIP) {
+		client := r.client()
+		if own := l.tiers[client.String()]; own != nil || !client.Is6() {
+			return own
+		}
+		network, _ := client.Prefix(64) // IPv6 always has one.
 		return l.tiers[network.String()]
-	case l.tierKey.kind == string(PerMethod) && r.info.Pattern != "":
+	}
+	named := l.tiers[r.value(l.tierKey)]
+	if l.tierKey.kind == string(PerMethod) && r.info.Pattern != "" {
 		return cmp.Or(l.tiers[r.call.Method+" "+r.info.Pattern], named)
 	}
 	return named

@@ -49,7 +49,11 @@ type policyValidator struct {
 
 // refuse reports the first fault of each key.
 func (v *policyValidator) refuse(key, format string, args ...any) {
-	if !v.problems.Echoes(key) {
+	switch {
+	case v.problems.Echoes(key):
+	case v.problems.Full(): // It is only counted, so it needs no line or words.
+		v.problems.More++
+	default:
 		v.problems.Add(decode.Fault{Line: v.cfg.Locate(key).Line, Key: key, Message: fmt.Sprintf(format, args...)})
 	}
 }

@@ -27,8 +27,10 @@ const (
 
 // dependencyOf names what a call needs in order to be delivered.
 func dependencyOf(call *policy.QueuedCall) string {
-	if u, err := url.Parse(call.Target); err == nil && call.Protocol == policy.HTTP {
-		return u.Host
+	if call.Protocol == policy.HTTP {
+		if u, err := url.Parse(call.Target); err == nil {
+			return u.Host
+		}
 	}
 	return cmp.Or(call.Target, call.Method)
 }
@@ -95,11 +97,12 @@ func (b *backoffs) failed(dependency string, attempts int, err error) (first boo
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	state, away := b.away[dependency]
+	now := time.Now()
 	if !away {
-		state.since = time.Now()
+		state.since = now
 	}
 	// Calls that were under way together count as one failure.
-	if now := time.Now(); !now.Before(state.retryAt) {
+	if !now.Before(state.retryAt) {
 		state.delay = min(max(2*state.delay, minBackoff), maxBackoff)
 		if attempts == 1 {
 			state.delay = min(state.delay, maxFirstBackoff)
@@ -107,7 +110,7 @@ func (b *backoffs) failed(dependency string, attempts int, err error) (first boo
 		state.retryAt = now.Add(state.delay - rand.N(state.delay/2))
 	}
 	if rejection, ok := errors.AsType[*policy.Rejection](err); ok {
-		if at := time.Now().Add(min(rejection.RetryAfter, maxPushback)); at.After(state.retryAt) {
+		if at := now.Add(min(rejection.RetryAfter, maxPushback)); at.After(state.retryAt) {
 			state.retryAt = at
 		}
 	}

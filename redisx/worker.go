@@ -27,8 +27,8 @@ const (
 //
 // Each call is delivered at least once, in no fixed order. One that fails goes
 // to the back of the queue and slows the calls to its dependency, or with
-// policy.ErrSetAside waits by itself. One that is undeliverable, expired or unreadable becomes a dead
-// letter, as does one whose replay panics.
+// policy.ErrSetAside waits by itself. One that is undeliverable, expired or
+// unreadable becomes a dead letter, as does one whose replay panics.
 func (s *Spool) Work(ctx context.Context, service, queue string, replay policy.Replayer) {
 	if replay == nil {
 		panic("redisx: Work needs a policy.Replayer")
@@ -80,7 +80,8 @@ func (w *worker) awaitTurn(ctx context.Context) bool {
 		<-w.slots
 	case <-ctx.Done():
 	}
-	for w.pauses.remaining() > 0 && sleep(ctx, w.pauses.remaining()) {
+	for wait := w.pauses.remaining(); wait > 0 && ctx.Err() == nil; wait = w.pauses.remaining() {
+		sleep(ctx, wait)
 	}
 	return ctx.Err() == nil
 }

@@ -2,7 +2,11 @@
 // covers only the wait for an answer to begin.
 package deadline
 
-import "time"
+import (
+	"context"
+	"errors"
+	"time"
+)
 
 const (
 	// Least is the time under which a call is not worth beginning.
@@ -25,3 +29,6 @@ func Fair(allowed, usual time.Duration) bool {
 	}
 	return allowed >= max(4*usual, 10*time.Millisecond)
 }
+
+// Expired reports whether ctx has ended for want of time.
+func Expired(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }

@@ -163,7 +163,7 @@ func (m *meter) peek(c Claim) time.Duration {
 	if c.Spec.Algorithm >= SlidingWindow {
 		return m.windowWait(c)
 	}
-	return max(m.bucketWait(c)-c.Patience, 0)
+	return max(m.bucketWait(c, m.burst())-c.Patience, 0)
 }
 
 // tune brings the meter to a new Spec, or to the next step of its warm-up.
@@ -185,17 +185,20 @@ func (m *meter) tune(spec *Spec, now time.Duration) {
 		now = min(max(spec.Since, m.last), now)
 	}
 	m.spec, m.scale, m.nextAt = spec, scale, 0
-	perSecond := rate.Limit(m.perSecond())
-	if fresh {
+	switch {
+	case fresh:
 		m.window = window{}
-		m.bucket = *rate.NewLimiter(perSecond, m.burst())
-		return
+		m.bucket = *rate.NewLimiter(rate.Limit(m.perSecond()), m.burst())
+	case spec.Algorithm >= SlidingWindow:
+		// A window that was shortened must not hold calls for its old length.
+		for i := range m.marks {
+			m.marks[i].expires = min(m.marks[i].expires, m.expiry(now, m.length()))
+		}
+	case reloaded:
+		m.reloadBucket(now)
+	default:
+		m.warmBucket(now)
 	}
-	// A window that was shortened must not hold calls for its old length.
-	for i := range m.marks {
-		m.marks[i].expires = min(m.marks[i].expires, m.expiry(now, m.length()))
-	}
-	m.resizeBucket(now, reloaded)
 }
 
 func (m *meter) perSecond() float64 { return m.spec.PerSecond * float64(m.scale) }

@@ -74,9 +74,12 @@ func looksLikeGRPC(target string) bool { return target != strings.ToLower(target
 // likeliest prefers a reading of text that some rule names. Its look alone does
 // not tell db/users.get, a function, from a host and a path.
 func (c call) likeliest(cfg policy.Config, text string) call {
+	if c.matches(cfg) {
+		return c
+	}
 	text = strings.TrimSpace(text)
 	for _, reading := range []call{{protocol: policy.Func, text: text}, {protocol: policy.GRPC, text: strings.TrimPrefix(text, "/")}} {
-		if !c.matches(cfg) && reading.matches(cfg) {
+		if reading.matches(cfg) {
 			return reading
 		}
 	}
