@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/spillway/spillway/internal/headers"
+	"github.com/spillway/spillway/internal/wire/headers"
 	"github.com/spillway/spillway/policy"
 )
 

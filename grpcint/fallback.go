@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/headers"
+	"github.com/spillway/spillway/internal/wire/headers"
 	"github.com/spillway/spillway/policy"
 )
 

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/clientaddr"
+	"github.com/spillway/spillway/internal/wire/clientaddr"
 	"github.com/spillway/spillway/policy"
 )
 

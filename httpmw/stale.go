@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/headers"
+	"github.com/spillway/spillway/internal/wire/headers"
 	"github.com/spillway/spillway/policy"
 )
 

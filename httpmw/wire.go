@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/clientaddr"
+	"github.com/spillway/spillway/internal/wire/clientaddr"
 	"github.com/spillway/spillway/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/spillway/spillway/internal/spanname"
+	"github.com/spillway/spillway/otelx/internal/spanname"
 	"github.com/spillway/spillway/policy"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/deadline"
-	"github.com/spillway/spillway/internal/stale"
+	"github.com/spillway/spillway/internal/fallback"
 )
 
 // failure is a leader's error, as its followers get it.
@@ -53,7 +53,7 @@ func (x *exchange[Q, A]) follow(understudy Understudy[Q, A], r *read, reply *Rep
 	}
 }
 
-func (o *outbound) await(flight *stale.Flight) (stale.Landing, error) {
+func (o *outbound) await(flight *fallback.Flight) (fallback.Landing, error) {
 	limit := o.due - o.began
 	if o.due == never && o.rule.Timeout != Off {
 		limit = deadline.Default
@@ -66,7 +66,7 @@ func (o *outbound) await(flight *stale.Flight) (stale.Landing, error) {
 }
 
 // flightKey parts the priorities where the peer sees them, and may refuse one.
-func (o *outbound) flightKey(r *read) stale.Key {
+func (o *outbound) flightKey(r *read) fallback.Key {
 	key := r.key
 	if o.rule.Propagate == On {
 		key[0] ^= byte(o.priority)
@@ -86,13 +86,13 @@ func (o *outbound) impatient(result *classify.Result) bool {
 
 // landing is what the followers get of a call that had no good answer. They
 // share the dependency's errors, but not the leader's own impatience.
-func (x *exchange[Q, A]) landing(r *read, reply *Reply[A]) stale.Landing {
+func (x *exchange[Q, A]) landing(r *read, reply *Reply[A]) fallback.Landing {
 	if x.impatient(&reply.Result) {
-		return stale.Landing{Again: true}
+		return fallback.Landing{Again: true}
 	}
 	seen, found := r.witness.Testify()
 	if reply.Err == nil || reply.Rejection != nil || found != nil {
-		return stale.Landing{}
+		return fallback.Landing{}
 	}
-	return stale.Landing{Entry: &stale.Entry{Answer: failure{reply.Err, reply.Result}, Seen: seen, Version: r.version}}
+	return fallback.Landing{Entry: &fallback.Entry{Answer: failure{reply.Err, reply.Result}, Seen: seen, Version: r.version}}
 }

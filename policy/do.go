@@ -10,7 +10,7 @@ import (
 	"syscall"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/snapshot"
+	"github.com/spillway/spillway/internal/fallback/snapshot"
 )
 
 // Do calls fn under the outbound rule whose `func:` matches name. fn must

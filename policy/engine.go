@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/internal/bulkhead"
+	"github.com/spillway/spillway/internal/fallback"
 	"github.com/spillway/spillway/internal/limit"
 	"github.com/spillway/spillway/internal/shared"
 	"github.com/spillway/spillway/internal/shed"
-	"github.com/spillway/spillway/internal/stale"
 )
 
 // Engine enforces one policy at a time. It is safe for concurrent use.
@@ -35,7 +35,7 @@ type Engine struct {
 	targets   shared.Registry[string, target]
 	keys      limit.Table
 	shedder   *shed.Shedder
-	answers   *stale.Cache
+	answers   *fallback.Cache
 	// storeFailed is when the store last failed, or 0 while it works.
 	storeFailed atomic.Int64
 
@@ -83,7 +83,7 @@ func newEngine(opts []Option) *Engine {
 	for i := range e.routes {
 		e.routes[i].init()
 	}
-	e.answers = stale.NewCache(e.staleBytes)
+	e.answers = fallback.NewCache(e.staleBytes)
 	e.life, e.end = context.WithCancel(context.Background())
 	return e
 }

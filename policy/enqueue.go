@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spillway/spillway/internal/headers"
+	"github.com/spillway/spillway/internal/wire/headers"
 )
 
 // queues reports whether the call is a write that its rule would put off.

@@ -8,15 +8,15 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/stale"
+	"github.com/spillway/spillway/internal/fallback"
 )
 
 // read is what a call needs in order to keep, recall or share its answer.
 type read struct {
-	key     stale.Key
-	version *stale.Entry
-	witness stale.Witness
-	flight  *stale.Flight
+	key     fallback.Key
+	version *fallback.Entry
+	witness fallback.Witness
+	flight  *fallback.Flight
 	// altered is set if the request was changed below us, as by a transport
 	// that adds credentials.
 	altered bool
@@ -74,7 +74,7 @@ func (x *exchange[Q, A]) identify(understudy Understudy[Q, A]) *read {
 	return r
 }
 
-func (x *exchange[Q, A]) fingerprint(understudy Understudy[Q, A], request Q) (stale.Key, bool) {
+func (x *exchange[Q, A]) fingerprint(understudy Understudy[Q, A], request Q) (fallback.Key, bool) {
 	f := fingerprints.Get().(*Fingerprint)
 	shared := x.rule.SharedAnswers == On
 	f.ownCaller = x.scrub.Caller
@@ -129,9 +129,9 @@ func (p *plan) keep(r *read, kept Kept) {
 			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(found))
 		kept.Copy = nil
 	}
-	var entry *stale.Entry
+	var entry *fallback.Entry
 	if kept.Copy != nil {
-		entry = &stale.Entry{
+		entry = &fallback.Entry{
 			Answer: kept.Copy, Size: kept.Size, Born: p.engine.now() - min(kept.Age, never/2), MaxAge: kept.MaxAge,
 			Seen: seen, Version: r.version,
 		}
@@ -149,7 +149,7 @@ func (p *plan) keep(r *read, kept Kept) {
 		p.unshared.Store(unshared)
 	}
 	if r.flight != nil {
-		r.flight.Land(stale.Landing{Entry: entry})
+		r.flight.Land(fallback.Landing{Entry: entry})
 	}
 }
 

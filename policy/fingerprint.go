@@ -9,8 +9,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/spillway/spillway/internal/headers"
-	"github.com/spillway/spillway/internal/stale"
+	"github.com/spillway/spillway/internal/fallback"
+	"github.com/spillway/spillway/internal/wire/headers"
 )
 
 // Fingerprint gathers all that an answer may depend on. Each field has its
@@ -61,7 +61,7 @@ func (f *Fingerprint) AddHeaders(header map[string][]string) {
 var fingerprints = sync.Pool{New: func() any { return new(Fingerprint) }}
 
 // key ends f's use.
-func (f *Fingerprint) key() stale.Key {
+func (f *Fingerprint) key() fallback.Key {
 	key := sha256.Sum256(f.data)
 	if cap(f.data) <= 64<<10 {
 		*f = Fingerprint{data: f.data[:0]}
@@ -72,7 +72,7 @@ func (f *Fingerprint) key() stale.Key {
 
 // resource names the URL that an HTTP call reads or writes. Two that share a
 // name only drop each other's answers, so a quick hash will do.
-func (o *outbound) resource() (key stale.Key) {
+func (o *outbound) resource() (key fallback.Key) {
 	url := [...]string{o.call.Target, o.call.Path, o.call.Query}
 	binary.LittleEndian.PutUint64(key[:], maphash.Comparable(o.engine.seed, url))
 	return key

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 
-	"github.com/spillway/spillway/internal/clientaddr"
+	"github.com/spillway/spillway/internal/wire/clientaddr"
 )
 
 // callKey is a Key split at its colon.

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/keys"
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 )
 
 // singleValues are the structs that a policy file writes as one piece of text.

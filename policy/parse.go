@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"sync"
 
-	"github.com/spillway/spillway/internal/decode"
-	"github.com/spillway/spillway/internal/yamltree"
+	"github.com/spillway/spillway/internal/yamlfile/decode"
+	"github.com/spillway/spillway/internal/yamlfile/yamltree"
 )
 
 // The bounds of a policy.

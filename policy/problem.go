@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spillway/spillway/internal/decode"
+	"github.com/spillway/spillway/internal/yamlfile/decode"
 )
 
 // Place is where a key stands in a policy.

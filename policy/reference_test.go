@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 	"github.com/spillway/spillway/policy"
 )
 

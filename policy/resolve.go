@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 )
 
 // DefaultRule is the name of a section's Defaults, in telemetry, in

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/breaker"
-	"github.com/spillway/spillway/internal/latency"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/internal/shed"
+	"github.com/spillway/spillway/internal/stats"
 )
 
 const (
@@ -34,9 +34,9 @@ type route struct {
 	counts  counts
 	breaker breaker.Breaker
 	class   shed.Class
-	latency latency.Tracker
+	latency stats.Latency
 	// downloads is the time to the end of a body, where latency stops at the headers.
-	downloads latency.Average
+	downloads stats.Average
 	// unshared is set while its answers cannot be shared, so that reads do not
 	// wait for each other in vain.
 	unshared atomic.Bool

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/spillway/spillway/internal/deadline"
-	"github.com/spillway/spillway/internal/headers"
+	"github.com/spillway/spillway/internal/wire/headers"
 )
 
 // scope is the context of a call being served. The calls made to serve it learn

@@ -8,10 +8,10 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/spillway/spillway/internal/decode"
-	"github.com/spillway/spillway/internal/keys"
 	"github.com/spillway/spillway/internal/match"
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/decode"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 )
 
 const tooManyRules = "the policy has %d rules, and the limit is 10,000; one rule can hold a list of patterns"

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/decode"
-	"github.com/spillway/spillway/internal/keys"
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/decode"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 )
 
 // largestFactor keeps products of a policy's numbers from overflowing.

@@ -11,9 +11,9 @@ import (
 	"strings"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/decode"
-	"github.com/spillway/spillway/internal/keys"
 	"github.com/spillway/spillway/internal/match"
+	"github.com/spillway/spillway/internal/yamlfile/decode"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 )
 
 // Bounds on what one call or one rule can be made to carry.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 )
 
 // Toggle is On, Off, or zero to inherit.

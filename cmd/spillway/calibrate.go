@@ -13,7 +13,7 @@ import (
 	"github.com/spillway/spillway/cmd/spillway/internal/calibrate"
 	"github.com/spillway/spillway/cmd/spillway/internal/chart"
 	"github.com/spillway/spillway/cmd/spillway/internal/load"
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 )
 
 type calibrateCommand struct {

@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/time/rate"
 
-	"github.com/spillway/spillway/internal/spanname"
+	"github.com/spillway/spillway/otelx/internal/spanname"
 )
 
 // The SDK's batch processor drops whatever comes while 2,048 spans are

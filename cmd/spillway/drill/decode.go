@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spillway/spillway/internal/decode"
-	"github.com/spillway/spillway/internal/keys"
-	"github.com/spillway/spillway/internal/notation"
+	"github.com/spillway/spillway/internal/yamlfile/decode"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
 	"github.com/spillway/spillway/policy"
 )
 

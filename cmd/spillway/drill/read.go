@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/cmd/spillway/internal/load"
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spillway/spillway/internal/keys"
 	"github.com/spillway/spillway/internal/match"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 	"github.com/spillway/spillway/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/internal/deadline"
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 	"github.com/spillway/spillway/policy"
 )
 

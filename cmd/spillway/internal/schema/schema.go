@@ -11,7 +11,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 	"github.com/spillway/spillway/policy"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spillway/spillway/internal/snapshot"
+	"github.com/spillway/spillway/internal/fallback/snapshot"
 )
 
 type guarded struct {

@@ -1,6 +1,6 @@
-// Package stale keeps the last good answers, lets identical reads in flight
+// Package fallback keeps the last good answers, lets identical reads in flight
 // share one, and makes sure that neither crosses from one user to another.
-package stale
+package fallback
 
 import (
 	"crypto/sha256"

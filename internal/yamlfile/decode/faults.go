@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/spillway/spillway/internal/keys"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
 )
 
 const mostFaults = 100

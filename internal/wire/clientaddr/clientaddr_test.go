@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/spillway/spillway/internal/clientaddr"
+	"github.com/spillway/spillway/internal/wire/clientaddr"
 )
 
 // Whatever a client writes, the address that its proxy adds is the one believed.

@@ -1,9 +1,6 @@
-// Package latency tracks how long one method's calls take. Times are durations
-// since an origin of the caller's choosing.
-package latency
+package stats
 
 import (
-	"math"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -22,9 +19,9 @@ const (
 	minWeight = 100
 )
 
-// Tracker is a histogram that favours recent calls. Its zero value is ready,
+// Latency is a histogram that favours recent calls. Its zero value is ready,
 // and recording takes no lock.
-type Tracker struct {
+type Latency struct {
 	fresh [buckets]atomic.Uint32
 	Average
 
@@ -35,11 +32,11 @@ type Tracker struct {
 }
 
 // Add counts one call.
-func (t *Tracker) Add(took time.Duration) { t.fresh[bucket(took)].Add(1) }
+func (t *Latency) Add(took time.Duration) { t.fresh[bucket(took)].Add(1) }
 
 // Quantile returns the time within which share q of recent calls ended, at
 // most an eighth too high, and how many calls that rests on.
-func (t *Tracker) Quantile(q float64, now time.Duration) (took time.Duration, samples int) {
+func (t *Latency) Quantile(q float64, now time.Duration) (took time.Duration, samples int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.recent == nil {
@@ -57,8 +54,8 @@ func (t *Tracker) Quantile(q float64, now time.Duration) (took time.Duration, sa
 	return 0, 0
 }
 
-func (t *Tracker) absorb(now time.Duration) {
-	keep := float32(math.Exp(-float64(now-t.updated) / float64(memory)))
+func (t *Latency) absorb(now time.Duration) {
+	keep := float32(Decay(now-t.updated, memory))
 	keep = min(max(keep, minWeight/max(t.weight, 1)), 1)
 	t.updated, t.weight = now, 0
 	for i := range t.fresh {

@@ -12,9 +12,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/spillway/spillway/internal/keys"
-	"github.com/spillway/spillway/internal/notation"
-	"github.com/spillway/spillway/internal/yamltree"
+	"github.com/spillway/spillway/internal/yamlfile/keys"
+	"github.com/spillway/spillway/internal/yamlfile/notation"
+	"github.com/spillway/spillway/internal/yamlfile/yamltree"
 )
 
 // EmptyList is the refusal of one where it would be taken for the default.

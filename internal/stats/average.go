@@ -1,4 +1,4 @@
-package latency
+package stats
 
 import (
 	"sync/atomic"
