@@ -4,11 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"math"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
@@ -16,22 +13,12 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
-	prom "github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"github.com/redis/go-redis/v9"
-	"go.opentelemetry.io/otel/exporters/prometheus"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/spillway/spillway/internal/demoshop"
 	"github.com/spillway/spillway/internal/testserver"
-	"github.com/spillway/spillway/otelx"
-	"github.com/spillway/spillway/policy"
-	"github.com/spillway/spillway/redisx"
 )
 
 func must[T any](value T, err error) T {
@@ -57,42 +44,31 @@ func TestPromtool(t *testing.T) {
 	}
 }
 
-// The demo shop loses its catalog and its Redis, and is given a bad policy.
-// That is everything which the alerts and the dashboard watch for.
-func TestEveryQueryReturnsDataFromARunningDemo(t *testing.T) {
+// The shop loses its catalog and its Redis, and is given a bad policy. That is
+// everything which the alerts and the dashboard watch for.
+func TestEveryQueryReturnsDataFromTheRunningShop(t *testing.T) {
 	testserver.Find(t, "prometheus")
-	redisAddr := testserver.FreeAddr(t)
-	host, port, _ := net.SplitHostPort(redisAddr)
-	redisServer := testserver.Start(t, redisAddr, "redis-server", "--bind", host, "--port", port, "--save", "")
-	client := redis.NewClient(&redis.Options{Addr: redisAddr})
-	defer client.Close()
-
-	registry := prom.NewRegistry()
-	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(must(prometheus.New(prometheus.WithRegisterer(registry)))))
-	text := strings.Replace(demoshop.Policy, "inbound:", "inbound:\n  limits: [{rate: 1000/s, scope: cluster}]", 1)
-	engine := must(policy.Open(writeFile(t, "spillway.yaml", text), policy.WithStore(redisx.NewStore(client)), policy.WithLogger(slog.New(slog.DiscardHandler)),
-		policy.WithObserver(otelx.Observer(otelx.WithMeterProvider(meters)))))
-	defer engine.Close()
-	metrics := httptest.NewServer(promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
-	defer metrics.Close()
-	server := startPrometheus(t, metrics.Listener.Addr().String())
-
-	var shop demoshop.Shop
-	var running sync.WaitGroup
-	defer running.Wait()
+	redis := testserver.StartRedis(t)
+	shop := testserver.StartShop(t, "-redis", redis.Addr)
+	// The dashboard also has panels for what the shop's own policy does without.
+	shop.EditStorefront(
+		"rate: 500/s", "rate: 25/s",
+		"switch: reviews\n", "switch: reviews\n      mode: shadow\n      limits: [{rate: 1/s}]\n",
+		"grpc: shop.Catalog/*\n", "grpc: shop.Catalog/*\n      hedge: {after: 5ms}\n      bulkhead: {max: 40}\n",
+		"inbound:\n", "overrides: [{name: sale, until: 2100-01-01T00:00:00Z, scale_limits: 100%}]\ninbound:\n")
+	server := startPrometheus(t, shop.StatusAddr)
 	ctx, stop := context.WithTimeout(t.Context(), 90*time.Second)
 	defer stop()
-	running.Go(func() { shop.Run(ctx, engine) })
 
 	server.await(ctx, t, `sum(spillway_calls_total{spillway_rule="catalog", spillway_outcome="success"}) > 50`)
-	if server.hasData(t, `ALERTS{alertname=~"SpillwayBreakerTripped|SpillwayReloadFailed"}`) {
+	if server.hasData(t, `ALERTS{alertname="SpillwayReloadFailed"} or ALERTS{alertname="SpillwayBreakerTripped", spillway_rule="catalog"}`) {
 		t.Error("an alert was raised before anything went wrong")
 	}
-	shop.CatalogDown.Store(true)
-	redisServer.Stop()
-	if engine.Apply(policy.Config{Version: 99}) == nil {
-		t.Fatal("a bad policy was taken")
-	}
+	shop.EditStorefront("      hedge: {after: 5ms}\n", "")
+	shop.BreakCatalog()
+	redis.Stop()
+	server.await(ctx, t, `spillway_faults_total{spillway_rule="catalog"}`)
+	shop.EditStorefront("service: storefront", "servise: storefront")
 
 	server.await(ctx, t, `ALERTS{alertname="SpillwayBreakerTripped", alertstate="firing", spillway_rule="catalog"}`)
 	server.await(ctx, t, `ALERTS{alertname="SpillwayReloadFailed", alertstate="firing", spillway_service="storefront"}`)
@@ -165,7 +141,7 @@ type prometheusAddr string
 
 // startPrometheus runs prometheus.yaml against target, at a quicker pace.
 func startPrometheus(t *testing.T, target string) prometheusAddr {
-	changes := strings.NewReplacer("127.0.0.1:9464", target, ": 5s", ": 500ms", "alerts.yaml", strconv.Quote(must(filepath.Abs("alerts.yaml"))))
+	changes := strings.NewReplacer("127.0.0.1:8081", target, ": 5s", ": 500ms", "alerts.yaml", strconv.Quote(must(filepath.Abs("alerts.yaml"))))
 	config := writeFile(t, "prometheus.yaml", changes.Replace(string(must(os.ReadFile("prometheus.yaml")))))
 	addr := testserver.FreeAddr(t)
 	testserver.Start(t, addr, "prometheus", "--config.file", config, "--web.listen-address", addr, "--storage.tsdb.path", "data")

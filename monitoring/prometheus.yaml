@@ -1,4 +1,4 @@
-# Scrapes `go run ./monitoring/demo`, and loads the alerts.
+# Scrapes `go run ./examples/shop -serve`, and loads the alerts.
 global:
   scrape_interval: 5s
   evaluation_interval: 5s
@@ -6,4 +6,4 @@ rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: spillway
     static_configs:
-      - targets: ["127.0.0.1:9464"]
+      - targets: ["127.0.0.1:8081"]

@@ -20,7 +20,6 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/spillway/spillway/admin"
-	"github.com/spillway/spillway/internal/demoshop"
 	"github.com/spillway/spillway/internal/testserver"
 	"github.com/spillway/spillway/policy"
 )
@@ -108,36 +107,24 @@ func writeFile(t *testing.T, path string, data []byte) {
 
 func TestATripIsTheFirstThingOnThePage(t *testing.T) {
 	picture := must(filepath.Abs(*screenshot))
-	t.Chdir(t.TempDir())
-	writeFile(t, "spillway.yaml", []byte(demoshop.Policy))
-	engine := must(policy.Open("spillway.yaml", quiet))
-	defer engine.Close()
-	mux := http.NewServeMux()
-	mux.Handle("/ops/spillway", admin.Handler(engine))
-	server := httptest.NewServer(mux)
-	defer server.Close()
-	b := open(t, server.URL+"/ops/spillway")
-	b.await(".finding h3", "No calls yet")
-
-	var shop demoshop.Shop
-	var running sync.WaitGroup
-	defer running.Wait()
-	ctx, stop := context.WithCancel(b.ctx)
-	defer stop()
-	running.Go(func() { shop.Run(ctx, engine) })
+	testserver.Find(t, "chromium")
+	shop := testserver.StartShop(t)
+	shop.EditStorefront(
+		"grpc: shop.Catalog/*\n", "grpc: shop.Catalog/*\n      bulkhead: {max: 40}\n",
+		"inbound:\n", "overrides: [{name: spring-sale, until: 2100-01-01T00:00:00Z, scale_limits: 150%}]\ninbound:\n")
+	b := open(t, "http://"+shop.StatusAddr+"/storefront/")
 	b.await(".group .legend", "ok")
 	if *screenshot != "" {
 		time.Sleep(40 * time.Second) // so that the charts have a past
 	}
 
-	shop.CatalogDown.Store(true)
+	shop.BreakCatalog()
 	b.await(".finding h3", "catalog is failing, and its breaker is open")
-	b.await(".group .head", "catalog.internal")
+	b.await(".group .head", "catalog")
 	b.await(".group figure:nth-child(2) .legend", "breaker open")
 	b.await(".group figure:nth-child(3) .legend", "p99")
 	b.await(".group table", "of 40 in bulkhead")
-	b.await("#trips", "catalog.internal")
-	b.await("#tiles", engine.Status().Policy.Version)
+	b.await("#trips", "shop.Catalog/Product")
 	b.await("#tiles", "spring-sale")
 	if *screenshot != "" {
 		time.Sleep(14 * time.Second)
@@ -147,14 +134,14 @@ func TestATripIsTheFirstThingOnThePage(t *testing.T) {
 
 	b.click("summary")
 	b.await("#policy", "reviews: on")
-	writeFile(t, "spillway.yaml", []byte(strings.Replace(demoshop.Policy, "reviews: on", "reviews: off", 1)))
+	shop.EditStorefront("reviews: on", "reviews: off")
 	b.await("#tiles", "reviews off")
 	b.await("#policy", "reviews: off")
-	writeFile(t, "spillway.yaml", []byte("servise: storefront"))
+	shop.EditStorefront("service: storefront", "servise: storefront")
 	b.await("#tiles", "reload refused")
 	b.await("#findings", "servise")
 
-	server.Close()
+	shop.Stop()
 	b.await("#lost", "not answering")
 }
 
@@ -188,9 +175,13 @@ func TestAThousandMethodsStayUsable(t *testing.T) {
 	}
 	engine := must(policy.New(cfg, quiet))
 	defer engine.Close()
-	server := httptest.NewServer(admin.Handler(engine))
+	mux := http.NewServeMux()
+	mux.Handle("/ops/spillway", admin.Handler(engine))
+	server := httptest.NewServer(mux)
 	defer server.Close()
-	b := open(t, server.URL)
+	b := open(t, server.URL+"/ops/spillway")
+	b.await(".finding h3", "No calls yet")
+	b.await("#tiles", engine.Status().Policy.Version)
 	for i := range 1000 {
 		must(policy.Do(t.Context(), engine, fmt.Sprintf("s%d.m%d", i/10, i), func(context.Context) (int, error) { return 0, nil }))
 	}

@@ -2,7 +2,7 @@
 // policy off and then with it on, and prints the two side by side.
 //
 //	go run ./examples/shop          # about a minute
-//	go run ./examples/shop -serve   # keeps running, with the status pages
+//	go run ./examples/shop -serve   # keeps running, with status pages and metrics
 //
 // The services are in storefront.go, orders.go and catalog.go. What they do
 // when something fails is in the policies folder.

@@ -8,12 +8,20 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/spillway/spillway/otelx"
+	"github.com/spillway/spillway/policy"
 )
 
 const serving = `The shop is open, and a few shoppers are browsing. Ctrl-C closes it.
 
   Status pages   %[2]s/storefront/
                  %[2]s/catalog/
+  Metrics        %[2]s/metrics
   A product      curl -i %[1]s/products/7
   Its reviews    curl -i %[1]s/products/7/reviews
   An order       curl -i %[1]s/orders -d '{"product": "7"}'
@@ -30,6 +38,13 @@ Watch the status page during a drill:
 
 // serve runs one shop until ctx ends.
 func serve(ctx context.Context, w io.Writer, how settings) error {
+	exporter, err := prometheus.New()
+	if err != nil {
+		return err
+	}
+	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))
+	how.options = append(how.options, policy.WithObserver(otelx.Observer(otelx.WithMeterProvider(meters))))
+	how.metrics = promhttp.Handler()
 	s, err := openShop(how)
 	if err != nil {
 		return err
@@ -46,15 +61,19 @@ func browse(ctx context.Context, storefront string) {
 	defer client.CloseIdleConnections()
 	var shoppers sync.WaitGroup
 	defer shoppers.Wait()
-	for ticks := time.Tick(100 * time.Millisecond); ; {
+	for ticks := time.Tick(25 * time.Millisecond); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticks:
 		}
+		url := fmt.Sprintf("%s/products/%d", storefront, 1+rand.IntN(20))
+		if rand.IntN(4) == 0 {
+			url += "/reviews"
+		}
 		shoppers.Go(func() {
 			// A failure shows on the status page.
-			_, _ = fetchJSON(ctx, client, http.MethodGet, fmt.Sprintf("%s/products/%d", storefront, 1+rand.IntN(20)), new(any))
+			_, _ = fetchJSON(ctx, client, http.MethodGet, url, new(any))
 		})
 	}
 }

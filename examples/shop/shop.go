@@ -45,6 +45,8 @@ type settings struct {
 	storefrontTraces, catalogTraces tracing.Service
 	log                             *slog.Logger
 	options                         []policy.Option
+	// metrics, if set, is served beside the status pages.
+	metrics http.Handler
 }
 
 func (how *settings) startTracing(ctx context.Context) (err error) {
@@ -207,6 +209,9 @@ func (s *shop) startStatus() error {
 	mux := http.NewServeMux()
 	mux.Handle("/storefront/", admin.Handler(s.storefront.engine))
 	mux.Handle("/catalog/", admin.Handler(s.catalog.engine))
+	if s.metrics != nil {
+		mux.Handle("/metrics", s.metrics)
+	}
 	mux.Handle("/{$}", http.RedirectHandler("/storefront/", http.StatusFound))
 	addr, err := s.serveHTTP(cmp.Or(s.statusAddr, anyPort), mux)
 	s.statusURL = "http://" + addr
