@@ -56,6 +56,14 @@ func Start(t testing.TB, addr, program string, args ...string) *Process {
 	t.Helper()
 	cmd := exec.Command(Find(t, program), args...)
 	cmd.Dir = t.TempDir()
+	p := launch(t, addr, cmd)
+	t.Cleanup(p.Stop)
+	return p
+}
+
+// launch starts cmd, and waits for it to listen on addr.
+func launch(t testing.TB, addr string, cmd *exec.Cmd) *Process {
+	t.Helper()
 	log, err := os.Create(filepath.Join(cmd.Dir, "output.log"))
 	if err != nil {
 		t.Fatal(err)
@@ -70,10 +78,10 @@ func Start(t testing.TB, addr, program string, args ...string) *Process {
 		_ = cmd.Wait() // A killed server exits with an error.
 		close(p.exited)
 	}()
-	t.Cleanup(p.Stop)
 	if !p.listens(addr) {
+		p.Stop()
 		output, _ := os.ReadFile(log.Name())
-		t.Fatalf("%s did not listen on %s:\n%s", program, addr, output)
+		t.Fatalf("%s did not listen on %s:\n%s", cmd.Args[0], addr, output)
 	}
 	return p
 }
