@@ -11,38 +11,10 @@ import (
 	"github.com/spillway/spillway/policy"
 )
 
-type severity uint8
-
-const (
-	healthy severity = iota
-	// notice is for what someone chose, and for what is mending by itself.
-	notice
-	warning
-	critical
-)
-
-func (s severity) MarshalText() ([]byte, error) {
-	return []byte([...]string{"ok", "notice", "warning", "critical"}[s]), nil
-}
-
-// trouble is what is wrong with a method. The later ones explain more.
-type trouble uint8
-
-const (
-	noTrouble trouble = iota
-	shadowing
-	recovering
-	pinned
-	declined
-	refusing
-	slow
-	stalled
-	failing
-	tripped
-)
-
 // finding is one thing that an operator should know, in plain words.
 type finding struct {
+	// Key stays the same while the figures change, and from one instance to the next.
+	Key      string   `json:"key"`
 	Severity severity `json:"severity"`
 	Title    string   `json:"title"`
 	Detail   string   `json:"detail"`
@@ -50,70 +22,23 @@ type finding struct {
 	Group *groupKey `json:"group,omitempty"`
 }
 
-// judge weighs each method by itself, or a busy healthy one would hide a quiet
-// one that is dead.
-func judge(m *method, now time.Time) (trouble, severity) {
-	t := &m.recent
-	level := levelOf(m.Breaker)
-	errors := gravity(t[errorCalls], t.sent())
-	rejects := gravity(t[rejectedCalls], t.calls())
-	switch reason := t.mainReason(); {
-	case m.Forced && level == open && t[shadowRejects] > 0:
-		return shadowing, notice
-	case m.Forced && level == open:
-		return pinned, warning
-	case level >= halfOpen && t.calls() == 0:
-		// With no calls there are no probes, so it may well have recovered.
-		return tripped, warning
-	case level >= halfOpen:
-		return tripped, critical
-	case level == ramping:
-		return recovering, notice
-	case errors != healthy && errors >= rejects:
-		return failing, errors
-	case rejects != healthy && (reason == policy.Overloaded || reason == policy.BulkheadFull || reason == policy.Throttled):
-		return refusing, rejects
-	case errors != healthy:
-		return failing, errors
-	case m.Direction == policy.Outbound && m.mark.stalled(now, m.InFlight):
-		return stalled, warning
-	case t.sent() >= minCalls && isSlow(m.mark.usual, m.P50):
-		return slow, warning
-	case m.Direction == policy.Outbound && gravity(t[ignoredCalls], t.sent()) == critical:
-		return declined, warning
-	case rejects != healthy && reason == policy.BreakerOpen:
-		return recovering, notice
-	case rejects != healthy && (reason == policy.SwitchedOff || reason == policy.ReadOnly):
-		return refusing, notice
-	case rejects != healthy:
-		return refusing, warning
-	case m.Direction == policy.Outbound && t[clientErrors] >= minCalls && t[okCalls] == 0:
-		return declined, notice
-	case t[shadowRejects] > 0:
-		return shadowing, notice
-	}
-	return noTrouble, healthy
-}
-
-// minCalls keeps one unlucky call from raising a finding.
-const minCalls = 3
-
-func gravity(bad, all uint32) severity {
-	switch share := float64(bad) / float64(all); {
-	case bad < minCalls || share < 0.05:
-		return healthy
-	case share < 0.5:
-		return warning
-	}
-	return critical
-}
-
 // findings puts the gravest first. The groups are in that order already.
 func findings(v *view, groups []*group) []finding {
 	all := []finding{}
 	for _, g := range groups {
-		if g.Severity != healthy {
-			all = append(all, groupFinding(v, g))
+		var troubles []trouble
+		alike := map[trouble][]*method{}
+		for _, m := range g.Methods {
+			if m.Severity == healthy {
+				break
+			}
+			if alike[m.trouble] == nil {
+				troubles = append(troubles, m.trouble)
+			}
+			alike[m.trouble] = append(alike[m.trouble], m)
+		}
+		for _, t := range troubles {
+			all = append(all, groupFinding(v, g, alike[t]))
 		}
 	}
 	all = append(all, engineFindings(&v.status)...)
@@ -122,60 +47,66 @@ func findings(v *view, groups []*group) []finding {
 }
 
 func engineFindings(s *policy.Status) (all []finding) {
+	add := func(weight severity, title, detail string) {
+		all = append(all, finding{Key: title, Severity: weight, Title: title, Detail: detail})
+	}
 	if s.Policy.Error != "" {
-		all = append(all, finding{Severity: warning, Title: "The latest policy was refused",
-			Detail: "The last good one is still in force. " + s.Policy.Error})
+		add(warning, "The latest policy was refused", "The last good one is still in force. "+s.Policy.Error)
 	}
 	if s.Store != nil && s.Store.Error != "" {
-		all = append(all, finding{Severity: warning, Title: "Cluster limits have lost their store",
-			Detail: "This instance is deciding by itself until the store returns. " + s.Store.Error})
+		add(warning, "Cluster limits have lost their store", "This instance is deciding by itself until the store returns. "+s.Store.Error)
 	}
 	if s.ReadOnly {
-		all = append(all, finding{Severity: notice, Title: "The service is read-only", Detail: "Inbound calls that write are refused."})
+		add(notice, "The service is read-only", "Inbound calls that write are refused.")
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Switches)) {
 		if !s.Switches[name] {
-			all = append(all, finding{Severity: notice, Title: "The switch " + name + " is off", Detail: "Rules that name it refuse calls, or fall back."})
+			add(notice, "The switch "+name+" is off", "Rules that name it refuse calls, or fall back.")
 		}
 	}
 	return all
 }
 
-// groupFinding describes the methods that share the group's worst trouble.
-func groupFinding(v *view, g *group) finding {
-	worst := g.Methods[0]
+// groupFinding describes the methods of a group that have the same trouble,
+// the worst of them first.
+func groupFinding(v *view, g *group, affected []*method) finding {
+	worst := affected[0]
 	var t tally
-	affected := 0
-	for _, m := range g.Methods {
-		if m.trouble == worst.trouble {
-			t.add(&m.recent)
-			affected++
-		}
+	for _, m := range affected {
+		t.add(&m.recent)
 	}
-	state, cause := describe(v, worst, &t)
+	state, cause := describe(v, affected, &t)
 	sentences := []string{scopeOf(g, affected) + ": " + cause + "."}
-	if t[rejectedCalls] > 0 && worst.trouble != refusing {
-		sentences = append(sentences, fmt.Sprintf("In the last 10 seconds %s of calls were refused.", percent(t[rejectedCalls], t.calls())))
+	if t[rejectedCalls] > 0 && worst.trouble != refusing && worst.trouble != lifted {
+		sentences = append(sentences, "In the last 10 seconds "+refusalShares(&t)+".")
+	}
+	if t[errorCalls] >= minCalls && worst.trouble < failing {
+		sentences = append(sentences, fmt.Sprintf("Of the calls that were let through, %s failed.", percent(t[errorCalls], t.sent())))
 	}
 	if t[fallbacks] > 0 {
 		sentences = append(sentences, fmt.Sprintf("A fallback answered %s of those that failed or were refused.", percent(t[fallbacks], t.harmed())))
 	}
-	if t[faults] > 0 {
+	if t[faults] > 0 && v.status.At.Before(worst.rule.faultUntil) {
 		sentences = append(sentences, "The policy is injecting faults here.")
+	} else if t[faults] > 0 {
+		sentences = append(sentences, "The policy was injecting faults here, and has stopped.")
 	}
 	subject := g.Name
 	if g.Direction == policy.Inbound && g.Rule != policy.DefaultRule {
 		subject = "Inbound " + subject
 	}
-	return finding{Severity: g.Severity, Title: subject + " " + state, Detail: strings.Join(sentences, " "), Group: &g.groupKey}
+	return finding{
+		Key:      strings.TrimSpace(fmt.Sprintln(worst.trouble, g.Direction, g.Rule, g.Target)),
+		Severity: worst.Severity, Title: subject + " " + state, Detail: strings.Join(sentences, " "), Group: &g.groupKey,
+	}
 }
 
-func scopeOf(g *group, affected int) string {
-	scope := g.Methods[0].Name
-	if affected == 2 {
-		scope += " and " + g.Methods[1].Name
-	} else if affected > 2 {
-		scope += fmt.Sprintf(" and %d other methods", affected-1)
+func scopeOf(g *group, affected []*method) string {
+	scope := affected[0].Name
+	if len(affected) == 2 {
+		scope += " and " + affected[1].Name
+	} else if len(affected) > 2 {
+		scope += fmt.Sprintf(" and %d other methods", len(affected)-1)
 	}
 	if g.Target != "" {
 		scope += " at " + g.Target
@@ -184,7 +115,8 @@ func scopeOf(g *group, affected int) string {
 }
 
 // describe returns the end of a title, and the evidence for it.
-func describe(v *view, m *method, t *tally) (state, cause string) {
+func describe(v *view, affected []*method, t *tally) (state, cause string) {
+	m := affected[0]
 	switch m.trouble {
 	case tripped:
 		return "is failing, and its breaker is " + strings.ReplaceAll(string(m.Breaker), "_", " "), tripCause(&v.status, m.Route)
@@ -192,9 +124,14 @@ func describe(v *view, m *method, t *tally) (state, cause string) {
 		return "is cut off by the policy", "force: open pins the breaker"
 	case recovering:
 		return "is recovering", "probes have passed, and traffic is returning"
+	case lifted:
+		return "was refusing calls, and has stopped", "in the last 10 seconds " + refusalShares(t)
 	case failing:
-		return "is failing " + percent(t[errorCalls], t.sent()) + " of calls",
-			fmt.Sprintf("%d of the last %d calls ended in an error or a timeout", t[errorCalls], t.sent())
+		cause = fmt.Sprintf("%d of the last %d calls ended in an error or a timeout", t[errorCalls], t.sent())
+		if levelOf(m.Breaker) == ramping {
+			cause += ", and the breaker is letting traffic back"
+		}
+		return "is failing " + percent(t[errorCalls], t.sent()) + " of calls", cause
 	case declined:
 		return "is not serving " + percent(t[ignoredCalls]+t[clientErrors], t.sent()) + " of calls",
 			fmt.Sprintf("of the last %d calls, %d were turned away, as with 429, and %d got another 4xx", t.sent(), t[ignoredCalls], t[clientErrors])
@@ -203,31 +140,47 @@ func describe(v *view, m *method, t *tally) (state, cause string) {
 	case slow:
 		return "has slowed down", fmt.Sprintf("the median call takes %v, up from %v", m.P50.Round(time.Millisecond), m.mark.usual.Round(100*time.Microsecond))
 	case refusing:
-		return refusalState(t.mainReason()), percent(t[rejectedCalls], t.calls()) + " of calls were refused as " + string(t.mainReason())
+		return refusalStates(affected, t), refusalShares(t)
 	}
 	return "would refuse calls if it were enforced", "only shadow mode kept " + percent(t[shadowRejects], t.calls()) + " of calls from being refused"
 }
 
-func refusalState(reason policy.Reason) string {
-	switch reason {
-	case policy.RateLimited:
-		return "is over its rate limit"
-	case policy.Overloaded:
-		return "is shedding load"
-	case policy.BulkheadFull:
-		return "has filled its bulkhead"
-	case policy.Throttled:
-		return "says that it is overloaded"
-	case policy.DeadlineTooShort:
-		return "gets calls with no time left"
-	case policy.SwitchedOff:
-		return "is switched off"
+// refusalStates tells every cause that still stands, the commonest first.
+func refusalStates(affected []*method, t *tally) string {
+	var states []string
+	for _, reason := range t.reasons() {
+		if slices.ContainsFunc(affected, func(m *method) bool { return slices.Contains(m.standing, reason) }) {
+			states = append(states, refusalFor(reason).state)
+		}
 	}
-	return "is refusing calls"
+	return listOf(slices.Compact(states))
+}
+
+// refusalShares gives each reason its own share of the calls.
+func refusalShares(t *tally) string {
+	var shares []string
+	of := " of calls were refused as "
+	for _, reason := range t.reasons() {
+		shares = append(shares, percent(t.refused(reason), t.calls())+of+string(reason))
+		of = " as "
+	}
+	return listOf(shares)
+}
+
+// listOf joins words as a sentence does.
+func listOf(words []string) string {
+	last := len(words) - 1
+	if last < 1 {
+		return strings.Join(words, "")
+	}
+	return strings.Join(words[:last], ", ") + " and " + words[last]
 }
 
 func tripCause(s *policy.Status, route policy.Route) string {
-	i := slices.IndexFunc(s.Trips, func(t policy.Trip) bool { return t.Route == route })
+	i := slices.IndexFunc(s.Trips, func(t policy.Trip) bool {
+		t.Service, t.Rule = route.Service, route.Rule // Either may have been renamed since.
+		return t.Route == route
+	})
 	if i < 0 {
 		return "calls are held back until a probe succeeds"
 	}

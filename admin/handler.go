@@ -7,13 +7,17 @@
 package admin
 
 import (
+	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"math"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spillway/spillway/policy"
@@ -27,15 +31,38 @@ import (
 // charts already show the last three minutes when the page is opened. Call it
 // once for each engine.
 func Handler(engine *policy.Engine) http.Handler {
-	h := &handler{engine: engine, history: newHistory(func() policy.Status { return merged(engine.Status()) }), page: newPage()}
+	host, _ := os.Hostname() // The page does without.
+	h := &handler{
+		engine: engine, identity: identity{Instance: rand.Text(), Host: host},
+		history: newHistory(func() policy.Status { return merged(engine.Status()) }), page: newPage(),
+	}
 	go h.sample()
 	return h
 }
 
 type handler struct {
-	engine  *policy.Engine
-	history *history
-	page    page
+	engine   *policy.Engine
+	history  *history
+	page     page
+	identity identity
+
+	mu sync.Mutex
+	// settings were read from the policy that settingsOf describes.
+	settings   *settings
+	settingsOf policy.PolicyStatus
+}
+
+// view reads the policy only when it has changed, since it may have thousands of rules.
+func (h *handler) view() *view {
+	v := h.history.view()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.settings == nil || h.settingsOf != v.status.Policy {
+		h.settings, h.settingsOf = newSettings(h.engine.Config()), v.status.Policy
+	}
+	v.settings = h.settings
+	v.status.Policy.Version = cmp.Or(v.status.Policy.Version, h.settings.digest)
+	return v
 }
 
 func (h *handler) sample() {
@@ -60,7 +87,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	query := r.URL.Query()
-	switch format := query.Get("format"); {
+	format := query.Get("format")
+	switch {
 	case format == "json", format == "" && strings.HasPrefix(r.Header.Get("Accept"), "application/json"):
 		h.serveJSON(w, query)
 	case format == "":
@@ -76,14 +104,16 @@ func (h *handler) serveJSON(w http.ResponseWriter, query url.Values) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
-	report := newReport(h.history.view(), want)
+	v := h.view()
+	report := newReport(v, want)
+	report.identity = h.identity
 	select {
 	case <-h.engine.Done():
 		report.Closed = true
 	default:
 	}
 	if query.Get("policy") != "no" {
-		report.PolicyText = policyText(h.engine.Config())
+		report.PolicyText = v.settings.text
 	}
 	body, err := json.Marshal(report)
 	if err != nil {
@@ -95,7 +125,7 @@ func (h *handler) serveJSON(w http.ResponseWriter, query url.Values) {
 }
 
 func parseSelection(query url.Values) (selection, error) {
-	want := selection{filter: strings.TrimSpace(query.Get("q")), groups: math.MaxInt, methods: math.MaxInt}
+	want := selection{filter: strings.TrimSpace(query.Get("q")), groups: math.MaxInt, methods: math.MaxInt, series: query.Get("series") != "no"}
 	for name, count := range map[string]*int{"groups": &want.groups, "methods": &want.methods} {
 		if !query.Has(name) {
 			continue

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -37,6 +38,7 @@ type report struct {
 	Trimmed     bool
 	PolicyText  string `json:"policy_text"`
 	Findings    []struct{ Severity, Title, Detail string }
+	Alterations []struct{ Title, Detail string }
 	Times       []int64
 	MethodCount int `json:"method_count"`
 	Groups      []struct {
@@ -146,10 +148,7 @@ func TestFindingsSayWhatIsWrong(t *testing.T) {
 					c.step(r, i)
 				})
 				got := r.report("q=db.get")
-				var text string
-				for _, f := range got.Findings {
-					text += f.Severity + ": " + f.Title + ": " + f.Detail + "\n"
-				}
+				text := r.findings()
 				if !strings.Contains(text, c.want) || len(got.Findings) != min(1, len(c.want)) {
 					t.Errorf("findings:\n%swant one with %q", text, c.want)
 				}
@@ -160,6 +159,108 @@ func TestFindingsSayWhatIsWrong(t *testing.T) {
 			})
 		})
 	}
+}
+
+// findings gives a line for each.
+func (r *rig) findings() (text string) {
+	for _, f := range r.report("").Findings {
+		text += f.Severity + ": " + f.Title + ": " + f.Detail + "\n"
+	}
+	return text
+}
+
+func (r *rig) apply(text string) {
+	if err := r.engine.Apply(must(policy.Parse([]byte(text)))); err != nil {
+		r.Fatal(err)
+	}
+}
+
+func TestWhatHasEndedIsNotToldAsIfItStood(t *testing.T) {
+	const ended = "notice: db was refusing calls, and has stopped: db.get: in the last 10 seconds 100% of calls were refused as "
+	for before, want := range map[string]string{
+		`breaker: {force: open}`:                                         ended + "breaker_open.\n",
+		`switch: reviews`:                                                ended + "switched_off.\n",
+		`mode: shadow, limits: [{rate: 1/h}]`:                            "",
+		`mode: shadow, breaker: {force: open}`:                           "",
+		`breaker: off, fault: {drop: true, until: 2100-01-01T00:00:00Z}`: "The policy was injecting faults here, and has stopped.\n",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, `{switches: {reviews: off}, outbound: {rules: [{name: db, func: db.*, `+before+`}]}}`)
+			r.play(3, func(int) { r.call("db.get", 0, nil) })
+			r.apply(`{switches: {reviews: on}, outbound: {rules: [{name: db, func: db.*, switch: reviews}]}}`)
+			if got := r.findings(); !strings.HasSuffix(got, want) || strings.Count(got, "\n") != min(1, len(want)) {
+				t.Errorf("after %s: got %q, want %q", before, got, want)
+			}
+		})
+	}
+}
+
+func TestEachReasonHasItsShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `outbound: {rules: [{name: db, func: db.*, limits: [{rate: 8/h}], bulkhead: {max: 1}}]}`)
+		go r.call("db.get", time.Second, nil)
+		synctest.Wait()
+		for range 5 {
+			r.call("db.get", 0, nil)
+		}
+		time.Sleep(2 * time.Second)
+		for range 14 {
+			r.call("db.get", 0, nil)
+		}
+		const want = "warning: db is over its rate limit and has filled its bulkhead: db.get: 35% of calls were refused as rate_limited and 25% as bulkhead_full.\n"
+		if got := r.findings(); got != want {
+			t.Errorf("got %s", got)
+		}
+	})
+}
+
+func TestFailuresShowWhileABreakerRampsUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `outbound: {rules: [{name: db, func: db.*, breaker: {open_for: 10s, ramp_up: 1m, failure_ratio: 90%}}]}`)
+		r.play(2, func(int) { r.call("db.get", 0, errDown) })
+		for r.engine.Status().Routes[0].Breaker != policy.StateRamping {
+			r.play(1, func(int) { r.call("db.get", 0, nil) })
+		}
+		sent := 0
+		r.play(12, func(int) {
+			for range 10 {
+				_, _ = policy.Do(t.Context(), r.engine, "db.get", func(context.Context) (int, error) {
+					sent++
+					return 0, map[bool]error{true: errDown}[sent%10 >= 7]
+				})
+			}
+		})
+		if got := r.findings(); !regexp.MustCompile(`^warning: db is failing [23]\d% of calls: .* letting traffic back`).MatchString(got) {
+			t.Errorf("got %s", got)
+		}
+	})
+}
+
+func TestWhateverAltersProtectionIsListedBeforeAnyCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `
+inbound:
+  defaults: {mode: shadow}
+  rules: [{name: health, http: /healthz, exempt: true}, {name: pages, http: /}]
+outbound:
+  rules:
+    - {name: mail, func: mail, breaker: {force: open}, mode: shadow}
+    - {name: db, func: db.*, limits: [{rate: 1/s}], fault: {delay: 2s, status: 503, ratio: 10%, until: 2000-01-01T01:00:00Z}}
+overrides:
+  - {until: 2000-01-01T01:00:00Z, scale_limits: 50%}
+  - {name: sale, from: 2000-01-01T01:00:00Z, until: 2000-01-02T00:00:00Z, rules: [db], scale_limits: 2}`)
+		const lasting = "{mail has its breaker pinned open } {mail is in shadow mode } {By default, an inbound rule is in shadow mode } {Inbound health is exempt }]"
+		for _, timed := range []string{
+			"[{Override number 1 scales every limit to 50% until 2000-01-01 01:00:00 UTC} " +
+				"{db gets a delay of 2s and status 503 injected into 10% of calls until 2000-01-01 01:00:00 UTC} ",
+			"[{Override sale scales the limits of db to 200% until 2000-01-02 00:00:00 UTC} ",
+		} {
+			if got := fmt.Sprint(r.report("").Alterations); got != timed+lasting {
+				t.Errorf("got  %s\nwant %s", got, timed+lasting)
+			}
+			time.Sleep(time.Hour)
+		}
+	})
 }
 
 func TestARefusedPolicyIsShownUntilAGoodOneComes(t *testing.T) {

@@ -67,13 +67,6 @@ type mark struct {
 	held  int
 }
 
-// stalled notices a hung dependency before its timeouts do. It gives up after
-// a minute: calls that last that long without a timeout are streams.
-func (m mark) stalled(now time.Time, inFlight int) bool {
-	silence := now.Sub(m.ended)
-	return inFlight >= m.held+minCalls && silence >= max(2*time.Second, 10*m.usual) && silence < time.Minute
-}
-
 // sample holds the totals that the next frame is measured from.
 type sample struct {
 	at     time.Time
@@ -103,7 +96,8 @@ func (h *history) add() {
 	var newest frame
 	newest, h.last = h.last.advance(&status)
 	h.frames = append(slices.Delete(h.frames, 0, max(0, len(h.frames)+1-keptFrames)), newest)
-	if i := len(h.frames) - 1 - recentFrames; i >= 0 {
+	i := len(h.frames) - 1 - recentFrames
+	if i >= 0 {
 		h.frames[i] = h.frames[i].aged()
 	}
 }
@@ -113,8 +107,9 @@ type view struct {
 	status policy.Status
 	frames []frame
 	// recent is the last few frames, and the part of a second since.
-	recent []frame
-	routes map[policy.Route]mark
+	recent   []frame
+	routes   map[policy.Route]mark
+	settings *settings
 }
 
 func (h *history) view() *view {
@@ -147,8 +142,8 @@ func (s sample) advance(status *policy.Status) (frame, sample) {
 		}
 	}
 	for name, spent := range next.spent {
-		if before := s.spent[name]; spent >= before {
-			spent -= before
+		if spent >= s.spent[name] {
+			spent -= s.spent[name]
 		}
 		if spent > 0 {
 			f.spent[name] = spent
@@ -196,7 +191,8 @@ func isSlow(usual, now time.Duration) bool {
 func (f frame) aged() frame {
 	f.spent = nil
 	f.points = slices.Clone(f.points)
-	if f.trimmed = len(f.points) > maxOldPoints; f.trimmed {
+	f.trimmed = len(f.points) > maxOldPoints
+	if f.trimmed {
 		slices.SortFunc(f.points, func(a, b point) int {
 			return cmp.Or(cmp.Compare(b.breaker, a.breaker),
 				cmp.Compare(b.counts.harmed(), a.counts.harmed()), cmp.Compare(b.counts.calls(), a.counts.calls()))

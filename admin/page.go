@@ -14,8 +14,12 @@ var (
 	indexHTML string
 	//go:embed page/style.css
 	styleCSS string
+	//go:embed page/dom.js
+	domJS string
 	//go:embed page/charts.js
 	chartsJS string
+	//go:embed page/draw.js
+	drawJS string
 	//go:embed page/status.js
 	statusJS string
 )
@@ -30,7 +34,7 @@ func newPage() page {
 	// A browser hashes the text with its line ends made plain, and a checkout
 	// on Windows may have changed them.
 	plain := strings.NewReplacer("\r\n", "\n")
-	style, script := plain.Replace(styleCSS), plain.Replace(chartsJS+statusJS)
+	style, script := plain.Replace(styleCSS), plain.Replace(domJS+chartsJS+drawJS+statusJS)
 	return page{
 		html: strings.NewReplacer("/*style*/", style, "/*script*/", script).Replace(indexHTML),
 		securityPolicy: "default-src 'none'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; " +

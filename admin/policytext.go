@@ -30,7 +30,8 @@ func policyText(cfg policy.Config) string {
 // withoutSecrets numbers the tiers of a limit that picks them by a credential,
 // since their names are then API keys or tokens.
 func withoutSecrets(l policy.Limit) policy.Limit {
-	if _, name, _ := strings.Cut(string(l.Tier), ":"); headers.DoubtfulParameter(name) {
+	_, name, _ := strings.Cut(string(l.Tier), ":")
+	if headers.DoubtfulParameter(name) {
 		numbered := map[string]policy.Tier{}
 		for i, secret := range slices.Sorted(maps.Keys(l.Tiers)) {
 			numbered[fmt.Sprintf("(hidden %d)", i+1)] = l.Tiers[secret]
@@ -67,7 +68,8 @@ func nodeOf(v reflect.Value) *yaml.Node {
 		}
 	default:
 		for field, value := range v.Fields() {
-			if key := field.Tag.Get("yaml"); field.IsExported() && key != "-" && !value.IsZero() {
+			key := field.Tag.Get("yaml")
+			if field.IsExported() && key != "-" && !value.IsZero() {
 				node.Content = append(node.Content, nodeOf(reflect.ValueOf(key)), nodeOf(value))
 			}
 		}
@@ -97,7 +99,8 @@ func wordOf(v reflect.Value) (string, bool) {
 		return value.String(), true
 	}
 	if v.Kind() == reflect.Struct {
-		if off := v.FieldByName("Off"); off.IsValid() && off.Bool() {
+		off := v.FieldByName("Off")
+		if off.IsValid() && off.Bool() {
 			return "off", true
 		}
 	}

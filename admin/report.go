@@ -13,12 +13,18 @@ import (
 // report is the JSON that the page draws. docs/operating.md describes it.
 type report struct {
 	Format int `json:"format"`
+	identity
 	policy.Status
 	// Routes hides those of Status, which are under Groups.
 	Routes     struct{}  `json:"routes,omitzero"`
 	Closed     bool      `json:"closed"`
 	PolicyText string    `json:"policy_text,omitempty"`
 	Findings   []finding `json:"findings"`
+	// Alterations are the settings in force that weaken, force or test the protection.
+	Alterations []finding `json:"alterations"`
+	Traffic     traffic   `json:"traffic"`
+	// Reasons lists every reason for which a call can be refused.
+	Reasons []policy.Reason `json:"reasons"`
 	// Times holds the end of each frame, in Unix milliseconds. Every series
 	// has one value for each.
 	Times []int64 `json:"times"`
@@ -29,6 +35,21 @@ type report struct {
 	GroupCount  int      `json:"group_count"`
 	MethodCount int      `json:"method_count"`
 	Groups      []*group `json:"groups"`
+}
+
+// identity tells one engine's page from another's.
+type identity struct {
+	// Instance is random, and Host is the machine's own name for itself.
+	Instance string `json:"instance"`
+	Host     string `json:"host"`
+}
+
+// traffic sums up every method's recent calls.
+type traffic struct {
+	PerSecond       float32 `json:"per_second"`
+	ErrorsPerSecond float32 `json:"errors_per_second"`
+	// P99 is that of the slowest method.
+	P99 time.Duration `json:"p99_ns"`
 }
 
 // groupKey is one rule's calls to one dependency, or into this service.
@@ -46,7 +67,7 @@ type group struct {
 	Breaker     policy.BreakerState  `json:"breaker,omitempty"`
 	PerSecond   map[string]float32   `json:"per_second"`
 	InFlight    int                  `json:"in_flight"`
-	Series      map[string][]float32 `json:"series"`
+	Series      map[string][]float32 `json:"series,omitzero"`
 	MethodCount int                  `json:"method_count"`
 	Methods     []*method            `json:"methods"`
 
@@ -61,9 +82,12 @@ type method struct {
 	// Limits hides those of RouteStatus.
 	Limits []limitUse `json:"limits,omitempty"`
 
-	recent  tally
-	mark    mark
-	trouble trouble
+	recent tally
+	mark   mark
+	rule   ruleSettings
+	// standing holds the reasons for recent refusals that still apply.
+	standing []policy.Reason
+	trouble  trouble
 }
 
 type limitUse struct {
@@ -75,6 +99,7 @@ type limitUse struct {
 type selection struct {
 	filter          string
 	groups, methods int
+	series          bool
 }
 
 // matches looks for every word of the filter among a method's names. A filter
@@ -96,18 +121,23 @@ func newReport(v *view, want selection) *report {
 	methods := methodsOf(v)
 	groups := groupsOf(methods)
 	// Findings cover everything: a filter must not hide an outage.
-	r := &report{Format: 1, Status: v.status, Findings: findings(v, groups), Times: []int64{}, ShedderLevel: []float32{}}
+	r := &report{
+		Format: 1, Status: v.status, Findings: findings(v, groups), Alterations: v.settings.inForce(v.status.At),
+		Traffic: trafficOf(v, methods), Reasons: reasons[:], Times: []int64{}, ShedderLevel: []float32{},
+	}
 	if want.filter != "" {
 		methods = slices.DeleteFunc(methods, func(m *method) bool { return !want.matches(m) })
 		groups = groupsOf(methods)
 	}
 	r.GroupCount, r.MethodCount, r.Groups = len(groups), len(methods), first(groups, want.groups)
-	for _, f := range v.frames {
-		r.Times = append(r.Times, f.to.UnixMilli())
-		r.ShedderLevel = append(r.ShedderLevel, rounded(f.shed))
-		r.Trimmed = r.Trimmed || f.trimmed
+	if want.series {
+		for _, f := range v.frames {
+			r.Times = append(r.Times, f.to.UnixMilli())
+			r.ShedderLevel = append(r.ShedderLevel, rounded(f.shed))
+			r.Trimmed = r.Trimmed || f.trimmed
+		}
+		chart(v, r.Groups)
 	}
-	chart(v, r.Groups)
 	for _, g := range r.Groups {
 		g.PerSecond = g.recent.rates(v.seconds())
 		g.Methods = first(g.Methods, want.methods)
@@ -118,23 +148,37 @@ func newReport(v *view, want selection) *report {
 	return r
 }
 
+func trafficOf(v *view, methods []*method) traffic {
+	var all tally
+	var slowest time.Duration
+	for _, m := range methods {
+		all.add(&m.recent)
+		if m.recent.sent() >= minCalls {
+			slowest = max(slowest, m.P99)
+		}
+	}
+	return traffic{rounded(float64(all.calls()) / v.seconds()), rounded(float64(all[errorCalls]) / v.seconds()), slowest}
+}
+
 // methodsOf judges every route, and puts the worst first.
 func methodsOf(v *view) []*method {
 	methods := make([]*method, len(v.status.Routes))
 	byRoute := make(map[policy.Route]*method, len(methods))
 	for i, r := range v.status.Routes {
-		methods[i] = &method{RouteStatus: r, Name: methodName(r.Route), mark: v.routes[r.Route]}
+		methods[i] = &method{RouteStatus: r, Name: methodName(r.Route), mark: v.routes[r.Route], rule: v.settings.rules[ruleKey{r.Direction, r.Rule}]}
 		byRoute[r.Route] = methods[i]
 	}
 	for _, f := range v.recent {
 		for i := range f.points {
-			if m := byRoute[*f.points[i].route]; m != nil {
+			m := byRoute[*f.points[i].route]
+			if m != nil {
 				m.recent.add(&f.points[i].counts)
 			}
 		}
 	}
 	for _, m := range methods {
-		m.trouble, m.Severity = judge(m, v.status.At)
+		m.standing = standingReasons(v, m)
+		m.trouble, m.Severity = judge(v, m)
 	}
 	// Healthy rows go by name, not traffic, so that they stay where they are.
 	slices.SortFunc(methods, func(a, b *method) int {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/spillway/spillway/policy"
@@ -95,10 +96,19 @@ func (t *tally) calls() uint32 { return t.sent() + t[rejectedCalls] }
 // harmed counts the calls that failed or were refused.
 func (t *tally) harmed() uint32 { return t[errorCalls] + t[rejectedCalls] }
 
-// mainReason is the commonest reason for a refusal.
-func (t *tally) mainReason() policy.Reason {
-	counts := t[firstReason:]
-	return reasons[slices.Index(counts, slices.Max(counts))]
+func (t *tally) refused(reason policy.Reason) uint32 {
+	return t[firstReason+slices.Index(reasons[:], reason)]
+}
+
+// reasons lists why calls were refused, the commonest first.
+func (t *tally) reasons() (found []policy.Reason) {
+	for i, reason := range reasons {
+		if t[firstReason+i] > 0 {
+			found = append(found, reason)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b policy.Reason) int { return cmp.Compare(t.refused(b), t.refused(a)) })
+	return found
 }
 
 // rates gives the counts that are not zero, per second, by name.

@@ -76,27 +76,36 @@ func (b browser) do(steps ...chromedp.Action[chromedp.Void]) {
 	}
 }
 
+func eval[T any](b browser, script string) T {
+	return must(chromedp.Run(b.ctx, chromedp.Evaluate[T](script)))
+}
+
 func (b browser) text(selector string) string {
-	return must(chromedp.Run(b.ctx, chromedp.Evaluate[string](fmt.Sprintf(`document.querySelector(%q)?.innerText ?? ""`, selector))))
+	return eval[string](b, fmt.Sprintf(`document.querySelector(%q)?.innerText ?? ""`, selector))
 }
 
 func (b browser) count(selector string) int {
-	return must(chromedp.Run(b.ctx, chromedp.Evaluate[int](fmt.Sprintf(`document.querySelectorAll(%q).length`, selector))))
+	return eval[int](b, fmt.Sprintf(`document.querySelectorAll(%q).length`, selector))
 }
 
-// click finds and clicks in one step, since the page is drawn anew each second.
+// click finds and clicks in one step, since the page changes each second.
 func (b browser) click(selector string) {
-	must(chromedp.Run(b.ctx, chromedp.Evaluate[bool](fmt.Sprintf(`document.querySelector(%q).click(), true`, selector))))
+	eval[bool](b, fmt.Sprintf(`document.querySelector(%q).click(), true`, selector))
+}
+
+func (b browser) until(what string, done func() bool) {
+	b.Helper()
+	for end := time.Now().Add(time.Minute); !done(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(end) {
+			b.Fatalf("waited in vain for %s, in:\n%s", what, b.text("body"))
+		}
+	}
 }
 
 // await waits until the first element that matches shows the text.
 func (b browser) await(selector, want string) {
 	b.Helper()
-	for end := time.Now().Add(time.Minute); !strings.Contains(b.text(selector), want); time.Sleep(100 * time.Millisecond) {
-		if time.Now().After(end) {
-			b.Fatalf("%s shows %q, want %q, in:\n%s", selector, b.text(selector), want, b.text("body"))
-		}
-	}
+	b.until(selector+" to show "+want, func() bool { return strings.Contains(b.text(selector), want) })
 }
 
 func writeFile(t *testing.T, path string, data []byte) {
@@ -125,7 +134,7 @@ func TestATripIsTheFirstThingOnThePage(t *testing.T) {
 	b.await(".group figure:nth-child(3) .legend", "p99")
 	b.await(".group table", "of 40 in bulkhead")
 	b.await("#trips", "shop.Catalog/Product")
-	b.await("#tiles", "spring-sale")
+	b.await("#alterations", "spring-sale")
 	if *screenshot != "" {
 		time.Sleep(14 * time.Second)
 		b.await(".finding h3", "its breaker is open")

@@ -1,17 +1,4 @@
-// Elements and charts. Strings only ever become text nodes, never markup.
-
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name, value);
-    else node.setAttribute(name, value);
-  }
-  node.append(...children.flat().filter(Boolean));
-  return node;
-}
-
-const el = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
-const shape = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+// Figures and charts.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const number = (n = 0) => compact.format(n >= 10 ? Math.round(n) : n >= 0.1 ? Math.round(n * 10) / 10 : n);
@@ -25,15 +12,10 @@ const callLayers = [
   { key: "errors", color: "#d9363c" },
   { key: "rejected", color: "#f0a92e" },
 ];
-const rejectLayers = [
-  { key: "breaker_open", color: "#e8792f" },
-  { key: "rate_limited", color: "#8b66d9" },
-  { key: "overloaded", color: "#d9363c" },
-  { key: "bulkhead_full", color: "#d65ba5" },
-  { key: "throttled", color: "#a3743f" },
-  { key: "deadline_too_short", color: "#2aa6b3" },
-  { key: "switched_off", color: "#64748b" },
-  { key: "read_only", color: "#3f7fdb" },
+// The report lists the reasons, and each takes the colour at its place.
+const reasonColors = ["#e8792f", "#8b66d9", "#d9363c", "#d65ba5", "#a3743f", "#2aa6b3", "#64748b", "#3f7fdb", "#7a9a2b", "#b8a11f"];
+const rejectLayers = (reasons) => [
+  ...reasons.map((key, i) => ({ key, color: reasonColors[i % reasonColors.length] })),
   { key: "shadowed", color: "#c3cad4" },
 ];
 const latencyLayers = [
@@ -87,8 +69,7 @@ function plot(series, layers, { lines = false, top, grid = false } = {}) {
 function chart(title, series, layers, { lines = false, format = number } = {}) {
   const { svg, top, width, present } = plot(series, layers, { lines, grid: true });
   const legend = present.map(({ key, label, color }) => {
-    const swatch = el("i", {});
-    swatch.style.background = color;
+    const swatch = shape("svg", { viewBox: "0 0 8 8", "aria-hidden": true }, shape("rect", { width: 8, height: 8, rx: 2, fill: color }));
     const latest = series[key].at(-1);
     return el("span", {}, swatch, `${label ?? words(key)} ${lines && !latest ? "–" : format(latest)}`);
   });
