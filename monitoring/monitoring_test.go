@@ -115,7 +115,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 	if err := json.Unmarshal(must(os.ReadFile("dashboard.json")), &file); err != nil {
 		t.Fatal(err)
 	}
-	fill := strings.NewReplacer("$job", "spillway", "$service", "storefront", "$rule", ".*", "$__rate_interval", "1m")
+	fill := strings.NewReplacer("$job", "spillway", "$service", "storefront", "$instance", `127\\.0\\.0\\.1:.*`, "$rule", ".*", "$__rate_interval", "1m")
 	labelValues := regexp.MustCompile(`^label_values\((.+), (\w+)\)$`)
 	for _, variable := range file.Templating.List {
 		if variable.Type == "query" {
@@ -127,6 +127,9 @@ func dashboardQueries(t *testing.T) (queries []string) {
 			t.Errorf("panel %q has no query", panel.Title)
 		}
 		for _, target := range panel.Targets {
+			if !strings.Contains(target.Expr, "$instance") && !strings.Contains(target.Expr, `spillway_scope="cluster"`) {
+				t.Errorf("panel %q ignores the instance selector", panel.Title)
+			}
 			queries = append(queries, fill.Replace(target.Expr))
 		}
 	}

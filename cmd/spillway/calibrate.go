@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -69,14 +68,11 @@ func checkPlotPath(path string) error {
 }
 
 func (c *calibrateCommand) Run(ctx context.Context, con *console) error {
-	target := load.Target{URL: c.Target, Method: c.Method, Header: http.Header{}, Body: c.Body, Protoset: c.Protoset, Timeout: c.Timeout}
-	for i, header := range c.Header {
-		name, value, ok := strings.Cut(header, ":")
-		if !ok {
-			return fmt.Errorf("write --header number %d as 'Name: value'", i+1)
-		}
-		target.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
+	header, err := parseHeaders(c.Header)
+	if err != nil {
+		return err
 	}
+	target := load.Target{URL: c.Target, Method: c.Method, Header: header, Body: c.Body, Protoset: c.Protoset, Timeout: c.Timeout}
 	endpoint, err := target.Endpoint()
 	if err != nil {
 		return err

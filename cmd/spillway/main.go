@@ -30,6 +30,9 @@ type commands struct {
 	Calibrate calibrateCommand `cmd:"" help:"Find the load that an endpoint can take, and the limits to set."`
 	Drill     drillCommand     `cmd:"" help:"Rehearse a slow dependency, a dead one, or a burst of traffic."`
 
+	// Running instances.
+	Status statusCommand `cmd:"" help:"Read the status pages of many instances, and show what needs attention."`
+
 	// The config centre.
 	Pull     pullCommand     `cmd:"" help:"Print a service's policy from the config centre."`
 	Push     pushCommand     `cmd:"" help:"Validate a policy and make it a service's latest version."`

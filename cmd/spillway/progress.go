@@ -16,8 +16,13 @@ type progress struct {
 	spinner *progressbar.ProgressBar
 }
 
+func isTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
 func (c *console) progress() progress {
-	if file, ok := c.err.(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+	if !isTerminal(c.err) {
 		return progress{log: c.err}
 	}
 	return progress{spinner: progressbar.NewOptions(-1,
