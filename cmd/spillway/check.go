@@ -23,7 +23,8 @@ type moment time.Time
 
 func (m *moment) UnmarshalText(text []byte) error {
 	for _, layout := range []string{time.DateOnly, time.RFC3339} {
-		if t, err := time.Parse(layout, string(text)); err == nil {
+		t, err := time.Parse(layout, string(text))
+		if err == nil {
 			*m = moment(t)
 			return nil
 		}
@@ -45,7 +46,8 @@ func (c *checkCommand) Run(con *console) error {
 			continue
 		}
 		seen[filepath.Clean(path)] = true
-		if info, err := os.Stat(path); err == nil && info.IsDir() {
+		info, err := os.Stat(path)
+		if err == nil && info.IsDir() {
 			return fmt.Errorf("%s is a folder; name its policy files, as in %s", path, filepath.Join(path, "*.yaml"))
 		}
 		cfg, err := parsePolicyAt(path)
@@ -56,7 +58,8 @@ func (c *checkCommand) Run(con *console) error {
 		files = append(files, check.File{Config: cfg, Invalid: invalid})
 	}
 	report := check.Files(files, cmp.Or(time.Time(c.At), time.Now()))
-	if err := c.report(con, report, report.Print); err != nil || len(report.Findings) == 0 {
+	err := c.report(con, report, report.Print)
+	if err != nil || len(report.Findings) == 0 {
 		return err
 	}
 	return errFindings

@@ -65,6 +65,11 @@ func TestCheckFindings(t *testing.T) {
 		"longer, three hops down":    {[]string{in("http: /, timeout: 1s") + out(toB), in("grpc: b.B/*") + out(toC), out("func: db, timeout: 2s")}, "timeout c:2"},
 		"longer on another route":    {[]string{out("http: 'GET b/p/{id}', service: b, timeout: 1s"), in("http: 'GET /p/{x}', timeout: 1s", "http: 'POST /p/{x}', timeout: 5s", "http: /, timeout: 5s")}, ""},
 		"longer, by its own rule":    {[]string{out(toB+"timeout: 1s", "grpc: b.B/Export, service: b, timeout: 9s"), in("grpc: b.B/*, timeout: 1s", "grpc: b.B/Export, timeout: 8s")}, ""},
+		"one caller can use it":      {[]string{out(toC + "timeout: 200ms"), out(toC + "timeout: 5s"), in("grpc: c.C/*, timeout: 5s")}, ""},
+		"no caller can use it":       {[]string{out(toC + "timeout: 200ms"), out(toC + "timeout: 4s"), in("grpc: c.C/*, timeout: 5s")}, "timeout c:2"},
+		"a caller with no timeout":   {[]string{out(toC + "timeout: 200ms"), out(toC), in("grpc: c.C/*, timeout: 5s")}, ""},
+		"one route can use it":       {[]string{in("http: /, timeout: 1s", "http: /b") + out("func: db, timeout: 2s, breaker: {slow_call: 1500ms}")}, ""},
+		"a body can use it":          {[]string{out("http: b/, service: b, timeout: 9s, attempt_timeout: 1s"), in("http: /, timeout: 2s")}, ""},
 
 		"attempt over timeout":  {[]string{out("func: db, timeout: 1s, attempt_timeout: 2s, retry: off")}, "attempts a:2"},
 		"no time for the last":  {[]string{out("func: db, timeout: 1s, attempt_timeout: 500ms")}, "attempts a:2"},
@@ -206,12 +211,21 @@ func ringOfServices(t testing.TB, n int) []string {
 
 func TestCheckCycles(t *testing.T) {
 	report := checkReport(t, ringOfServices(t, 100)...)
-	if len(report.Findings) != 0 || !report.Worst.Cyclic || len(report.Worst.Hops) < 900 {
-		t.Errorf("%d findings; cyclic %v over %d hops", len(report.Findings), report.Worst.Cyclic, len(report.Worst.Hops))
+	if len(report.Findings) != 0 || report.Worst != nil || len(report.Notes) == 0 {
+		t.Errorf("%d findings, %d notes and the chain %+v", len(report.Findings), len(report.Notes), report.Worst)
+	}
+	const toA, toB = "{name: toA, grpc: a.A/*, service: a}", "outbound: {rules: {name: toB, grpc: b.B/*, service: b}}"
+	got := spillway(t, append([]string{"check"}, servicePolicies(t, toB, "outbound: {rules: [{func: db}, "+toA+"]}")...)...)
+	if got.status != exitFine || !strings.Contains(got.stdout, "a.yaml:2: outbound.rules[0]: calls can go round in a cycle, a/toB → b/toA, so") {
+		t.Errorf("got %+v", got)
+	}
+	report = checkReport(t, servicePolicies(t, toB, "inbound: {defaults: {calls: db}, rules: {http: /job, calls: toA}}\noutbound: {rules: [{func: db}, "+toA+"]}")...)
+	if len(report.Notes) != 0 || report.Worst == nil || len(report.Worst.Hops) != 3 {
+		t.Errorf("with `calls` that break the cycle: %+v", report)
 	}
 }
 
-// randomCall is an outbound rule. A callee of -1 is a database.
+// randomCall is an outbound rule. A callee beyond the last service is a database.
 type randomCall struct{ caller, callee, attempts int }
 
 // worstProduct tries every order of the calls.
@@ -225,16 +239,17 @@ func worstProduct(calls []randomCall, at int) float64 {
 	return worst
 }
 
-func TestCheckFindsTheWorstChainThroughCycles(t *testing.T) {
+func TestCheckFindsTheWorstChain(t *testing.T) {
 	const services = 6
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var calls []randomCall
 		rules, names := make([][]string, services), make([][]string, services)
 		for i := range 14 {
-			c := randomCall{random.IntN(services), random.IntN(services+1) - 1, 1 + random.IntN(5)}
+			c := randomCall{caller: random.IntN(services), attempts: 1 + random.IntN(5)}
+			c.callee = c.caller + 1 + random.IntN(services-c.caller)
 			callee := "database"
-			if c.callee >= 0 {
+			if c.callee < services {
 				callee = serviceName(c.callee)
 			}
 			calls, names[c.caller] = append(calls, c), append(names[c.caller], fmt.Sprint("f", i))
@@ -248,7 +263,7 @@ func TestCheckFindsTheWorstChainThroughCycles(t *testing.T) {
 			}
 			want = max(want, worstProduct(calls, i))
 		}
-		if got := checkReport(t, servicePolicies(t, texts...)...).Worst; got == nil || got.Product != want || got.Partial {
+		if got := checkReport(t, servicePolicies(t, texts...)...).Worst; got == nil || got.Product != want {
 			t.Errorf("seed %d: got %+v, want a product of %v", seed, got, want)
 		}
 	}

@@ -48,7 +48,7 @@ type Report struct {
 	Findings []Finding `json:"findings"`
 	Notes    []Finding `json:"notes"`
 	// Worst is the chain on which retries multiply most, if any chain has two
-	// hops that retry.
+	// hops that retry, and no calls go round in a cycle.
 	Worst *Chain `json:"worst_amplification,omitempty"`
 }
 
@@ -96,6 +96,7 @@ func Files(files []File, now time.Time) Report {
 		}
 	}
 	rules := c.link(services)
+	findCallers(rules)
 	c.timeouts(rules)
 	c.priorities(rules)
 	c.amplification(rules)

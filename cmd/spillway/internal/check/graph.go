@@ -31,7 +31,8 @@ type rule struct {
 	own         *policy.Rule
 	patterns    []*match.Pattern
 	next        []*rule
-	// caller is the nearest rule upstream with the shortest timeout.
+	// caller is, of the nearest rules upstream that set a deadline, the one with the
+	// longest. It is nil if a call can come with none.
 	caller *rule
 }
 
@@ -96,7 +97,8 @@ func (c *checker) link(services []*service) (all []*rule) {
 	named := map[string]*service{}
 	for _, s := range services {
 		name := s.written.Service
-		if first := named[name]; first != nil {
+		first := named[name]
+		if first != nil {
 			c.find(Link, s.written.Locate("service"), "%s is also the policy of %q; check one file for each service", cite(first.written.Locate("service")), name)
 		} else if name != "" {
 			named[name] = s
@@ -105,7 +107,8 @@ func (c *checker) link(services []*service) (all []*rule) {
 	called := map[*rule]bool{}
 	for _, s := range services {
 		for _, r := range s.outbound {
-			if callee := named[r.Service]; callee != nil {
+			callee := named[r.Service]
+			if callee != nil {
 				r.next = c.reaches(r, callee)
 			} else if r.Service != "" {
 				place := r.place("service", func(w *policy.Rule) bool { return w.Service != "" })

@@ -59,7 +59,8 @@ func (c *checker) callerLimit(r *rule) {
 	sends := own.Rate.PerSecond() / float64(r.Cost)
 	for _, callee := range r.next {
 		for _, l := range callee.limits() {
-			if tier, listed := l.Tiers[r.service.written.Service]; listed && r.Propagate == policy.On {
+			tier, listed := l.Tiers[r.service.written.Service]
+			if listed && r.Propagate == policy.On {
 				l.Rate = tier.Rate
 			}
 			admits := l.Rate.PerSecond() / float64(callee.Cost)

@@ -3,6 +3,7 @@ package check
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/spillway/spillway/policy"
@@ -19,11 +20,6 @@ type Chain struct {
 	Marked int `json:"calls"`
 	// Product is the most if those headers are lost on the way.
 	Product float64 `json:"calls_without_markers"`
-	// Cyclic says that services call each other in a circle. A chain takes no
-	// outbound rule twice.
-	Cyclic bool `json:"cyclic"`
-	// Partial says that the cycles were too many to try every chain.
-	Partial bool `json:"partial"`
 }
 
 // Hop is one outbound rule of a Chain.
@@ -34,27 +30,25 @@ type Hop struct {
 }
 
 func (c *Chain) describe() string {
-	const shown = 8
 	var hops []string
-	for _, hop := range c.Hops[:min(shown, len(c.Hops))] {
+	for _, hop := range c.Hops {
 		hops = append(hops, fmt.Sprintf("%s/%s ×%d", hop.Service, hop.Rule, hop.Sends))
-	}
-	if len(c.Hops) > shown {
-		hops = append(hops, count(len(c.Hops)-shown, "more hop"))
 	}
 	product := fmt.Sprintf("%.6g", c.Product)
 	if c.Product == math.MaxFloat64 {
 		product = "over 1e+308"
 	}
-	text := fmt.Sprintf("worst retry amplification: %s; one call becomes at most %d, or %s if the retry headers are lost on the way",
-		strings.Join(hops, " → "), c.Marked, product)
-	if c.Cyclic {
-		text += "; services call each other in a cycle, and each rule is counted once"
+	return fmt.Sprintf("worst retry amplification: %s; one call becomes at most %d, or %s if the retry headers are lost on the way",
+		arrows(hops), c.Marked, product)
+}
+
+// arrows joins the first few hops of a chain.
+func arrows(hops []string) string {
+	const shown = 8
+	if len(hops) > shown {
+		hops = append(hops[:shown:shown], count(len(hops)-shown, "more hop"))
 	}
-	if c.Partial {
-		text += "; the cycles are too many to try every chain, so there may be a worse one"
-	}
-	return text
+	return strings.Join(hops, " → ")
 }
 
 // attempts is the most tries that the rule gives a call.
@@ -83,7 +77,11 @@ func (r *rule) retryPlace() policy.Place {
 }
 
 func (c *checker) amplification(rules []*rule) {
-	c.Worst = worstChain(rules)
+	worst, cycle := heaviest(rules)
+	c.Worst = chainOf(worst)
+	if cycle != nil {
+		c.cycle(cycle)
+	}
 
 	// The defaults are safe at any depth, as budgets bound them. What multiplies
 	// is one eager rule below another.
@@ -94,7 +92,8 @@ func (c *checker) amplification(rules []*rule) {
 			if reached[r] {
 				continue
 			}
-			if reached[r] = true; r.eager() {
+			reached[r] = true
+			if r.eager() {
 				c.find(Amplification, r.retryPlace(), "%v sends a call up to %d times, below %v (%s) with %d: up to %d calls for one, and both go beyond the default attempts or budget; leave one of them at the default",
 					r, r.sends(), top, cite(top.retryPlace()), top.sends(), r.sends()*top.sends())
 			}
@@ -108,13 +107,21 @@ func (c *checker) amplification(rules []*rule) {
 	}
 }
 
-// worstChain finds the path with the largest product of sends.
-func worstChain(rules []*rule) *Chain {
-	var finder pathfinder
-	heaviest := finder.heaviest(rules)
-	chain := &Chain{Marked: 1, Product: 1, Cyclic: finder.cyclic, Partial: finder.partial}
-	for p := heaviest; p != nil; p = p.rest {
-		r := p.stop.rule
+func (c *checker) cycle(rules []*rule) {
+	calls := slices.DeleteFunc(rules, func(r *rule) bool { return r.direction != policy.Outbound })
+	var hops []string
+	for _, r := range calls {
+		hops = append(hops, r.service.written.Service+"/"+r.Name)
+	}
+	c.note(Amplification, calls[0].start(), "calls can go round in a cycle, %s, so no chain of retries is the worst; if none does, list in each inbound rule's `calls` only the rules that it uses",
+		arrows(hops))
+}
+
+// chainOf describes a path, or returns nil if fewer than two of its rules retry.
+func chainOf(worst *path) *Chain {
+	chain := &Chain{Marked: 1, Product: 1}
+	for p := worst; p != nil; p = p.rest {
+		r := p.rule
 		if r.sends() == 1 {
 			continue
 		}

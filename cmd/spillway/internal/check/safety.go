@@ -19,7 +19,8 @@ func (c *checker) safety(r *rule) {
 	at := func(key string) policy.Place { return r.service.written.Locate(r.key + "." + key) }
 	least, most := r.methodSafety()
 
-	if why := r.whyNoneReads(most); why != "" {
+	why := r.whyNoneReads(most)
+	if why != "" {
 		if own.Stale > 0 {
 			c.find(NoEffect, at("fallback.stale"), "only answers to reads are kept, and %s, or remove this", why)
 		}

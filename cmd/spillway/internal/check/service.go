@@ -22,7 +22,8 @@ func (c *checker) service(s *service, now time.Time) {
 			c.hedge(r)
 			c.safety(r)
 		}
-		if f := r.own.Fault; f != nil && !f.Off && !f.Until.IsZero() && !f.Until.After(now) {
+		f := r.own.Fault
+		if f != nil && !f.Off && !f.Until.IsZero() && !f.Until.After(now) {
 			c.find(Expired, s.written.Locate(r.key+".fault.until"), "the fault ended at %s; remove it", f.Until.Format(time.RFC3339))
 		}
 	}

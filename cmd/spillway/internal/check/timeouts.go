@@ -1,6 +1,7 @@
 package check
 
 import (
+	"slices"
 	"time"
 
 	"github.com/spillway/spillway/policy"
@@ -14,12 +15,22 @@ func (r *rule) timeout() time.Duration {
 	return max(r.Timeout, 0)
 }
 
-// allows is the time that the rule gives whatever it calls, or 0.
+// allows is the time that the rule gives one attempt to answer, or 0.
 func (r *rule) allows() time.Duration {
-	if total := r.timeout(); r.exempt() || r.AttemptTimeout == 0 || total > 0 && total <= r.AttemptTimeout {
+	total := r.timeout()
+	if r.exempt() || r.AttemptTimeout == 0 || total > 0 && total <= r.AttemptTimeout {
 		return total
 	}
 	return r.AttemptTimeout
+}
+
+// gives is the deadline that the rule passes to whatever it calls, or 0. Over HTTP
+// an attempt_timeout is not passed on, and does not cut a body.
+func (r *rule) gives() time.Duration {
+	if len(r.HTTP) > 0 {
+		return r.timeout()
+	}
+	return r.allows()
 }
 
 func (r *rule) timeoutPlace() policy.Place {
@@ -30,39 +41,53 @@ func (r *rule) attemptTimeoutPlace() policy.Place {
 	return r.place("attempt_timeout", func(w *policy.Rule) bool { return w.AttemptTimeout != 0 })
 }
 
-func (r *rule) allowsPlace() policy.Place {
-	if r.allows() == r.timeout() {
+// placeOf locates a limit, which is the rule's timeout or else its attempt_timeout.
+func (r *rule) placeOf(limit time.Duration) policy.Place {
+	if limit == r.timeout() {
 		return r.timeoutPlace()
 	}
 	return r.attemptTimeoutPlace()
 }
 
-// timeouts carries each timeout downstream, through rules that have none. It
-// takes the shortest first, so that each rule is visited once.
-func (c *checker) timeouts(rules []*rule) {
+// findCallers sets each rule's caller. It carries deadlines downstream through rules
+// that have none, the longest first, so that each rule is visited once.
+func findCallers(rules []*rule) {
+	called, reached := map[*rule]bool{}, map[*rule]bool{}
 	var carry func(from, caller *rule)
 	carry = func(from, caller *rule) {
 		for _, r := range from.next {
-			if r.caller == nil {
-				if r.caller = caller; r.allows() == 0 {
-					carry(r, caller)
-				}
+			if reached[r] {
+				continue
+			}
+			reached[r], r.caller = true, caller
+			if r.gives() == 0 {
+				carry(r, caller)
 			}
 		}
 	}
-	for _, r := range sortedBy(rules, (*rule).allows) {
-		carry(r, r)
+	for _, r := range rules {
+		for _, next := range r.next {
+			called[next] = true
+		}
 	}
 	for _, r := range rules {
-		if r.caller == nil || r.timeout() <= r.caller.allows() {
+		if !called[r] && r.gives() == 0 && r != r.service.anyCall {
+			carry(r, nil) // Its calls may have all the time that there is.
+		}
+	}
+	for _, r := range slices.Backward(sortedBy(rules, (*rule).gives)) {
+		carry(r, r)
+	}
+}
+
+// timeouts finds those that no caller can use.
+func (c *checker) timeouts(rules []*rule) {
+	for _, r := range rules {
+		if r.caller == nil || r.timeout() <= r.caller.gives() {
 			continue
 		}
-		advice := "shorten this one, or lengthen that"
-		if r.caller.direction == policy.Inbound && r.caller.Calls == nil {
-			advice += ", or list in its `calls` only the rules that it uses"
-		}
-		c.find(Timeout, r.timeoutPlace(), "%v for %v is longer than the %v of its caller, %v (%s); %s",
-			r.Timeout, r, r.caller.allows(), r.caller, cite(r.caller.allowsPlace()), advice)
+		c.find(Timeout, r.timeoutPlace(), "%v for %v is longer than the %v of its most patient caller, %v (%s); shorten this one, or lengthen that",
+			r.Timeout, r, r.caller.gives(), r.caller, cite(r.caller.placeOf(r.caller.gives())))
 	}
 }
 
@@ -70,14 +95,15 @@ func (c *checker) timeouts(rules []*rule) {
 func (c *checker) attempts(r *rule) {
 	total, whose := r.timeout(), "its timeout"
 	if total == 0 && r.caller != nil {
-		total, whose = r.caller.allows(), "its caller's timeout"
+		total, whose = r.caller.gives(), "its caller's timeout"
 	}
 	each, n := r.AttemptTimeout, r.attempts()
 	if each == 0 || total == 0 || each <= total/time.Duration(n) {
 		return
 	}
 	place, left := r.attemptTimeoutPlace(), total-time.Duration(n-1)*each
-	switch asked := r.own.Retry != nil && r.own.Retry.Attempts != 0; {
+	asked := r.own.Retry != nil && r.own.Retry.Attempts != 0
+	switch {
 	case each > total:
 		c.find(Attempts, place, "%v for one attempt of %v is longer than %s, %v; write at most %v",
 			each, r, whose, total, (total / time.Duration(n)).Truncate(time.Millisecond))
@@ -94,14 +120,14 @@ func (c *checker) breaker(r *rule) {
 	if b == nil || b.Force != "" {
 		return
 	}
-	bound := r
-	if r.allows() == 0 && r.caller != nil {
-		bound = r.caller
+	bound, limit := r, r.allows()
+	if limit == 0 && r.caller != nil {
+		bound, limit = r.caller, r.caller.gives()
 	}
-	if limit := bound.allows(); limit > 0 && b.SlowCall >= limit {
+	if limit > 0 && b.SlowCall >= limit {
 		place := r.place("breaker.slow_call", func(w *policy.Rule) bool { return w.Breaker != nil && w.Breaker.SlowCall != 0 })
 		c.find(Breaker, place, "the breaker of %v can never open for slow calls: they time out at %v (%s), before they count as slow at %v; lower slow_call",
-			r, limit, cite(bound.allowsPlace()), b.SlowCall)
+			r, limit, cite(bound.placeOf(limit)), b.SlowCall)
 	}
 	if b.FailureRatio == 0 && b.FailureCount == 0 && b.ConsecutiveFailures == 0 && b.SlowCall == 0 {
 		place := r.place("breaker", func(w *policy.Rule) bool { return w.Breaker != nil })
