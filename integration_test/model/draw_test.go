@@ -15,8 +15,9 @@ const (
 
 // draw is all that a seed decides. Both runs share it, and neither changes it.
 type draw struct {
-	seed uint64
-	kind *kind
+	seed     uint64
+	scenario string
+	kind     *kind
 	// hops begins with the callers' service and ends with the dependency. One between is a gateway.
 	hops []*hop
 	// reverseProxy makes an HTTP gateway an httputil.ReverseProxy, and not a handler that makes a call.
@@ -28,6 +29,8 @@ type draw struct {
 	troubles     []trouble
 	// callers run side by side. Each makes its calls one after another.
 	callers [][]step
+	// gap is the time between calls, if they come at a steady rate under the default policy.
+	gap time.Duration
 }
 
 // step is one call that a caller will make.
@@ -38,6 +41,8 @@ type step struct {
 	timeout, cancelAfter time.Duration
 	// abandons closes the answer after its first part.
 	abandons bool
+	// bystander says that no trouble of the draw is this call's.
+	bystander bool
 }
 
 // credential is how a request names its user.
@@ -73,6 +78,8 @@ type style struct {
 	deaf bool
 	// endsQuietly returns no error from a stream whose context has ended.
 	endsQuietly bool
+	// workers, if above 0, is how many calls it works on at once. The others wait.
+	workers int
 }
 
 // dice draws from a seed.
@@ -91,8 +98,28 @@ func newDraw(seed uint64) *draw {
 	dice := dice{rand.New(rand.NewPCG(seed, 0))}
 	d := &draw{seed: seed, kind: pick(dice, kinds...)}
 	d.reverseProxy = dice.chance(0.5)
-	d.mix(dice)
+	scenario := scenarios[0]
+	if seed%lawEvery == 0 {
+		scenario = pick(dice, scenarios[1:]...)
+	}
+	d.scenario = scenario.name
+	scenario.draw(d, dice)
 	return d
+}
+
+// lawEvery is how many seeds there are to one that draws a later scenario. Those have many calls.
+const lawEvery = 10
+
+var scenarios = []struct {
+	name string
+	draw func(*draw, dice)
+}{
+	{"a mix of policies and troubles", (*draw).mix},
+	{"the law: an outage", (*draw).outage},
+	{"the law: an outage", (*draw).outage},
+	{"the law: one broken endpoint", (*draw).brokenEndpoint},
+	{"the law: one caller's trouble", (*draw).troubledCaller},
+	{"the law: a burst with room", (*draw).burst},
 }
 
 // mix draws a few callers, under any policies and any troubles.
@@ -159,7 +186,7 @@ func (d *draw) drawCallers(dice dice, span time.Duration) {
 
 func (d *draw) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "Calls are by %s. Users are named by %s.\n", d.kind.name, d.credential)
+	fmt.Fprintf(&b, "This is %s. Calls are by %s. Users are named by %s.\n", d.scenario, d.kind.name, d.credential)
 	if d.kind.protocol == overHTTP {
 		fmt.Fprintf(&b, "A request's body is %s.\n", d.upload)
 		if d.reverseProxy && len(d.hops) > 2 {
@@ -180,6 +207,7 @@ func (s style) String() string {
 	return fmt.Sprintf("%d with %d bytes of %s after %v", s.status, s.size, s.contentType, s.latency) +
 		when(s.cacheControl != "", ", as "+s.cacheControl) + when(s.setsCookie, ", with a cookie") +
 		when(s.trailer, ", with a trailer") + when(s.statesLength, ", with its length") +
+		when(s.workers > 0, fmt.Sprintf(", %d at a time", s.workers)) +
 		when(s.deaf, ", and works on when its caller has gone") + when(s.endsQuietly, ", and ends a cancelled stream with no error")
 }
 

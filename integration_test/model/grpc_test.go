@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
@@ -284,6 +285,10 @@ func (grpcTransport) connect(r *run, from, to *node, worker bool) *grpc.ClientCo
 	opts := []grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(r.network.Dial),
 		grpc.WithReadBufferSize(0), grpc.WithWriteBufferSize(0),
+	}
+	if r.gap > 0 { // gRPC's own jitter would make two runs lose different calls.
+		steady := backoff.Config{BaseDelay: r.gap, Multiplier: 1, MaxDelay: r.gap}
+		opts = append(opts, grpc.WithConnectParams(grpc.ConnectParams{Backoff: steady, MinConnectTimeout: patience}))
 	}
 	if worker || r.credential == addedBelow {
 		opts = append(opts, grpc.WithPerRPCCredentials(credentialsBelow{worker}))

@@ -67,7 +67,7 @@ func (t httpTransport) listen(r *run, at *node, h http.Handler) {
 }
 
 func (t httpTransport) serveStore(r *run, at *node) {
-	serve := servingHTTP(at, r.store.serve)
+	serve := servingHTTP(r, at, r.store.serve)
 	t.listen(r, at, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		defer r.store.enter()()
 		serve(w, req)
@@ -76,7 +76,7 @@ func (t httpTransport) serveStore(r *run, at *node) {
 
 func (t httpTransport) serveGateway(r *run, at, next *node) {
 	if !r.reverseProxy {
-		t.listen(r, at, servingHTTP(at, t.dial(r, at, next)))
+		t.listen(r, at, servingHTTP(r, at, t.dial(r, at, next)))
 		return
 	}
 	t.listen(r, at, &httputil.ReverseProxy{
@@ -95,7 +95,7 @@ func answerError(at *node, w http.ResponseWriter, err error) {
 	w.WriteHeader(http.StatusBadGateway)
 }
 
-func servingHTTP(at *node, serve handler) http.HandlerFunc {
+func servingHTTP(r *run, at *node, serve handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, in *http.Request) {
 		body, err := io.ReadAll(in.Body)
 		if err != nil {
@@ -114,6 +114,10 @@ func servingHTTP(at *node, serve handler) http.HandlerFunc {
 			req.decode(body)
 		}
 		wire := &httpWire{ResponseWriter: w, conn: in.Context().Value(connKey{}).(*memnet.Conn)}
+		if req.garbled { // A gateway must not mend it.
+			_ = r.store.serve(in.Context(), req, wire)
+			return
+		}
 		err = serve(in.Context(), req, wire)
 		if err != nil && wire.begun {
 			panic(http.ErrAbortHandler)

@@ -9,7 +9,7 @@
 //
 // A seed fixes the draw, but not the library's jitter or the order of goroutines, so
 // it may take -repeat to see a failure again. To add to the model, add a row to kinds,
-// behaviours, outboundSettings, inboundSettings or rules.
+// scenarios, behaviours, outboundSettings, inboundSettings or rules.
 package model_test
 
 import (
@@ -36,27 +36,35 @@ const (
 var (
 	first  = flag.Uint64("first", 1, "the first seed")
 	draws  = flag.Uint64("draws", fixedDraws, "how many seeds to draw from")
-	repeat = flag.Int("repeat", 1, "how often to play each draw")
+	repeat = flag.Int("repeat", 1, "how often to play each draw, until it fails")
+	only   = flag.String("only", "", "skip the seeds whose scenario does not have this in its name")
 	told   = flag.Int("tell", 1, "how many draws to tell in full, of those that break one rule")
 )
 
 func TestModel(t *testing.T) {
 	t.Setenv("GODEBUG", "tracebacklabels=1")
+	// A draw leaves much garbage and keeps nothing.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
 	broken := map[string][]uint64{}
 	for seed := *first; seed < *first+*draws; seed++ {
 		d := newDraw(seed)
-		for range *repeat {
-			for _, v := range try(t, d) {
-				broken[v.rule] = append(broken[v.rule], seed)
-				if len(broken[v.rule]) <= *told {
-					t.Errorf("seed %d breaks the rule %q\n%s\n\n%v\n%s", seed, v.rule, v.how, d, v.history)
-				}
+		if !strings.Contains(d.scenario, *only) {
+			continue
+		}
+		var violations []violation
+		for i := 0; i < *repeat && violations == nil; i++ {
+			violations = try(t, d)
+		}
+		for _, v := range violations {
+			broken[v.rule] = append(broken[v.rule], seed)
+			if len(broken[v.rule]) <= *told {
+				t.Errorf("seed %d breaks the rule %q\n%s\n\n%v\n%s", seed, v.rule, v.how, d, v.history)
 			}
 		}
 	}
 	for _, rule := range slices.Sorted(maps.Keys(broken)) {
 		seeds := broken[rule]
-		t.Errorf("%q is broken %d times, first by seeds %v", rule, len(seeds), seeds[:min(len(seeds), 12)])
+		t.Errorf("%q is broken by %d seeds, first %v", rule, len(seeds), seeds[:min(len(seeds), 12)])
 	}
 }
 

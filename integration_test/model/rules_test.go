@@ -38,6 +38,8 @@ var rules = []struct {
 	{"a healthy dependency never trips a breaker", healthyNeverTrips},
 	{"a healthy dependency answers every call", eachCall(healthyAnswers)},
 	{"shadow mode refuses nothing", shadowRefusesNothing},
+	{"no call is lost to another's trouble", eachCall(bystanderIsServed)},
+	{"a failure costs at most a quarter more calls", lossIsBounded},
 }
 
 func eachCall(check func(*run, *call, report)) func(*run, report) {

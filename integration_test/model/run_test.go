@@ -116,7 +116,7 @@ func (r *run) cleanup(f func()) { r.cleanups = append(r.cleanups, f) }
 
 func (r *run) play(t *testing.T) {
 	r.began = time.Now()
-	r.store = &store{run: r, versions: map[string]int{}, attempts: map[int]int{}}
+	r.store = &store{run: r, workers: make(chan struct{}, r.style.workers), versions: map[string]int{}, attempts: map[int]int{}}
 	r.spool = newSpool()
 	r.build(t)
 	client, last := r.nodes[0], r.nodes[len(r.nodes)-1]
@@ -289,7 +289,7 @@ func (r *run) spendQuota(t *testing.T, store *node) {
 
 // history tells what happened to the first calls, and at the dependency.
 func (r *run) history() string {
-	const most = 60
+	const most = 200
 	var b strings.Builder
 	for _, c := range r.calls[:min(len(r.calls), most)] {
 		fmt.Fprintf(&b, "%v to %v: %v: %s\n", c.began, c.returned, c.step, c.outcome())

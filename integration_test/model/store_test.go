@@ -11,6 +11,8 @@ import (
 // store is the dependency. It keeps the version of each key, and a record of all that arrives.
 type store struct {
 	run *run
+	// workers has a place for each call that is worked on, if there is a bound.
+	workers chan struct{}
 
 	mu       sync.Mutex
 	versions map[string]int
@@ -71,6 +73,10 @@ func (s *store) serve(ctx context.Context, req request, w responder) error {
 	s.mu.Unlock()
 
 	x := &exchange{arrival: a, ctx: ctx, wire: w.(wire), store: s, style: s.run.style}
+	if cap(s.workers) > 0 {
+		s.workers <- struct{}{}
+		defer func() { <-s.workers }()
+	}
 	t := s.run.troubleFor(a, attempt)
 	switch {
 	case req.garbled:

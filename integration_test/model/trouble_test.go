@@ -21,24 +21,24 @@ var (
 	broken      = failing(http.StatusInternalServerError)
 	down        = &behaviour{words: "is down", begin: (*memnet.Network).Down, end: (*memnet.Network).Up}
 	reset       = &behaviour{words: "has its connections reset", begin: (*memnet.Network).Cut}
+	slow        = &behaviour{words: "is slow", serve: func(x *exchange) { x.answerAfter(x.length) }}
+	limiting    = &behaviour{words: "answers 429 with a time to come back", serve: func(x *exchange) {
+		x.wire.begin(http.StatusTooManyRequests, http.Header{"Retry-After": {"1"}})
+		x.wire.end("")
+	}}
 )
 
 var behaviours = []*behaviour{
-	unavailable, unavailable, broken, down, down, reset,
+	unavailable, unavailable, broken, down, down, reset, slow, limiting,
 	{words: "has its connections go silent", begin: (*memnet.Network).Silence, end: (*memnet.Network).Cut},
 	losingReply(http.StatusBadGateway),
 	losingReply(http.StatusServiceUnavailable),
 	losingReply(http.StatusGatewayTimeout),
-	{words: "answers 429 with a time to come back", serve: func(x *exchange) {
-		x.wire.begin(http.StatusTooManyRequests, http.Header{"Retry-After": {"1"}})
-		x.wire.end("")
-	}},
 	{words: "resets the connection", serve: func(x *exchange) { x.wire.cut() }},
 	{words: "does the work and resets the connection", serve: func(x *exchange) {
 		x.work()
 		x.wire.cut()
 	}},
-	{words: "is slow", serve: func(x *exchange) { x.answerAfter(x.length) }},
 	{words: "is slow, then fails", serve: func(x *exchange) {
 		if x.wait(x.length) {
 			x.fail(http.StatusServiceUnavailable)
@@ -80,6 +80,8 @@ type trouble struct {
 	from, until time.Duration
 	share       float64
 	length      time.Duration
+	// endpoint and user, if set, confine it to their calls.
+	endpoint, user string
 }
 
 func drawTrouble(dice dice, span time.Duration) trouble {
@@ -104,14 +106,19 @@ func (r *run) troubleFor(a *arrival, attempt int) *trouble {
 	}
 	luck := rand.New(rand.NewPCG(r.seed, uint64(a.id)<<32|uint64(attempt)))
 	for i, t := range r.troubles {
-		if t.serve != nil && luck.Float64() < t.share && t.from <= a.at && a.at < t.until {
+		if t.serve != nil && luck.Float64() < t.share && t.from <= a.at && a.at < t.until && t.concerns(a.request) {
 			return &r.troubles[i]
 		}
 	}
 	return nil
 }
 
+func (t trouble) concerns(req request) bool {
+	return (t.endpoint == "" || t.endpoint == req.endpoint) && (t.user == "" || t.user == req.user)
+}
+
 func (t trouble) String() string {
 	words := fmt.Sprintf("From %v%s it %s", t.from, when(t.until != forever, " to "+t.until.String()), t.words)
+	words += when(t.endpoint != "", ", on "+t.endpoint) + when(t.user != "", ", to "+t.user)
 	return words + when(t.serve != nil, fmt.Sprintf(", for %.0f%% of attempts (a wait is %v)", 100*t.share, t.length))
 }
