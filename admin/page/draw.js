@@ -57,7 +57,7 @@ function findingsToShow() {
 function drawFindings(banner) {
   const findings = report ? findingsToShow() : [];
   document.title = [(banner ?? findings[0])?.title, report?.service || "Spillway"].filter(Boolean).join(" · ");
-  document.body.classList.toggle("stale", Boolean(banner));
+  document.body.classList.toggle("stale", Boolean(silence));
   show("lost", banner && findingBox(banner, true));
   show("findings", findings.slice(0, view.shown.findings).map((f, i) => findingBox(f, i === 0 && !banner)), more("findings", findings.length));
 }
