@@ -31,7 +31,8 @@ type commands struct {
 	Drill     drillCommand     `cmd:"" help:"Rehearse a slow dependency, a dead one, or a burst of traffic."`
 
 	// Running instances.
-	Status statusCommand `cmd:"" help:"Read the status pages of many instances, and show what needs attention."`
+	Status  statusCommand  `cmd:"" help:"Read the status pages of many instances, and show what needs attention."`
+	Suggest suggestCommand `cmd:"" help:"Watch running instances, and write a policy from their traffic."`
 
 	// The config centre.
 	Pull     pullCommand     `cmd:"" help:"Print a service's policy from the config centre."`

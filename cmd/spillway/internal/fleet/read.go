@@ -45,7 +45,13 @@ type Page struct {
 	Findings    []Finding
 	Alterations []Finding
 	Traffic     Traffic
-	Groups      []struct{ Methods []policy.RouteStatus }
+	Groups      []Group
+}
+
+// Group is one rule's calls to one dependency, or into the service.
+type Group struct {
+	Rule    string
+	Methods []policy.RouteStatus
 }
 
 // Finding is one line of a status page.
