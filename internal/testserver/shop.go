@@ -41,6 +41,9 @@ func StartShop(t testing.TB, flags ...string) *Shop {
 	return s
 }
 
+// Path returns where the shop keeps storefront.yaml, catalog.yaml or drills.yaml.
+func (s *Shop) Path(file string) string { return filepath.Join(filepath.Dir(s.storefront), file) }
+
 // EditStorefront changes the policy file that the storefront follows. The edits
 // are pairs of old and new text.
 func (s *Shop) EditStorefront(edits ...string) {
