@@ -1,6 +1,9 @@
 // Package classify says what the result of a call means, and whether a call
 // may be sent twice. It answers two separate questions of each result: does it
 // count against the dependency, and is it worth retrying?
+//
+// [Answer] and [Error] read a status or an error. [Judge] adds what else is known
+// of the attempt, and says whose fault a failure is.
 package classify
 
 import (
@@ -45,6 +48,22 @@ type Signals struct {
 	HasWait bool
 	// Stop means "don't retry me".
 	Stop bool
+	// Downstream says that the peer failed because a call of its own was refused.
+	Downstream bool
+}
+
+// Panicked is the result of a handler that did not return.
+var Panicked = Result{Class: Failure, Status: NoStatus}
+
+// MayHaveApplied reports whether a write that came to this may have taken effect,
+// though its caller cannot be told that it did.
+func (r *Result) MayHaveApplied() bool {
+	return (r.Class == Failure || r.Class == Timeout || r.Class == Cancelled) && !r.Unsent
+}
+
+// Refused reports whether a peer, or one behind it, turned the call away.
+func (r *Result) Refused() bool {
+	return r.Reason != "" || r.Downstream || r.Status == http.StatusTooManyRequests || r.Status == ResourceExhausted
 }
 
 // Answer classifies an HTTP status or a gRPC code.

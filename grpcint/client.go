@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 )
@@ -18,18 +19,19 @@ import (
 // after it run once for each attempt. In a chain of your own, add
 // grpc.WithDisableRetry too.
 func UnaryClientInterceptor(engine *policy.Engine) grpc.UnaryClientInterceptor {
-	engine.Require(policy.GRPC, checkStatics)
+	adapter.Require(engine, policy.GRPC, checkStatics)
 	return client{engine}.unary
 }
 
 func (c client) unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	u := unary{method, req, reply, cc, invoker, opts}
-	var call policy.Call
+	var call adapter.Call
 	describe(&call, cc, method, opts)
+	call.Borrows, call.SelfBounded = true, hasServiceTimeout(ctx, cc, method)
 	if _, ok := reply.(proto.Message); !ok && reflect.ValueOf(reply).Kind() != reflect.Pointer {
 		call.Once = true // There is no making a second reply for a second attempt.
 	}
-	r := policy.Send(ctx, c.engine, &call, u, unaryCarrier{})
+	r := adapter.Send(ctx, c.engine, &call, u, unaryTransport{})
 	var err error
 	if r.Err != nil {
 		err = replyError(&r)
@@ -39,7 +41,7 @@ func (c client) unary(ctx context.Context, method string, req, reply any, cc *gr
 	return err
 }
 
-func describe(call *policy.Call, cc *grpc.ClientConn, method string, opts []grpc.CallOption) {
+func describe(call *adapter.Call, cc *grpc.ClientConn, method string, opts []grpc.CallOption) {
 	call.Protocol, call.Target, call.Method, call.Message = policy.GRPC, cc.Target(), methodName(method), outgoing{}
 	for _, opt := range opts {
 		switch opt.(type) {
@@ -49,6 +51,12 @@ func describe(call *policy.Call, cc *grpc.ClientConn, method string, opts []grpc
 			call.HasDefault = true
 		}
 	}
+}
+
+// hasServiceTimeout reports whether a service config bounds a call that has no deadline.
+func hasServiceTimeout(ctx context.Context, cc *grpc.ClientConn, method string) bool {
+	_, bounded := ctx.Deadline()
+	return !bounded && cc.GetMethodConfig(method).Timeout != nil
 }
 
 // unary is a call, across its attempts.
@@ -72,11 +80,11 @@ type received struct {
 	opts [1]grpc.CallOption
 }
 
-type unaryReply = policy.Reply[*received]
+type unaryReply = adapter.Reply[*received]
 
-type unaryCarrier struct{}
+type unaryTransport struct{}
 
-func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) (r unaryReply) {
+func (unaryTransport) Send(ctx context.Context, u unary, attempt adapter.Attempt) (r unaryReply) {
 	got, reply := new(received), u.reply
 	r.Answer = got
 	if attempt.Racing {
@@ -107,9 +115,7 @@ func (unaryCarrier) Send(ctx context.Context, u unary, attempt policy.Attempt) (
 	}
 	r.Err, r.Result = err, result(err, got.trailer)
 	// gRPC gives trailers, if only empty ones, to any call that had a stream.
-	if r.Result.Status == classify.Internal && (got.trailer == nil && hasMetadata(ctx) || unencodable(u.req)) {
-		r.Result.Class = classify.Ignored
-	}
+	r.CallersFault = refusedMetadata(ctx, &r.Result, got.trailer != nil) || r.Result.Status == classify.Internal && unencodable(u.req)
 	// gRPC names the peer as soon as it has a stream to it.
 	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer != nil && got.peer.Addr == nil
 	return r
@@ -125,18 +131,19 @@ func unencodable(req any) bool {
 	return err != nil
 }
 
-// hasMetadata tells who is to blame for an INTERNAL that came before any stream:
-// that is how gRPC refuses metadata that is malformed, or too large for the peer.
-func hasMetadata(ctx context.Context) bool {
+// refusedMetadata reports whether gRPC would not send a call's metadata, which is
+// malformed or too large for the peer. It says so with INTERNAL, before any stream.
+func refusedMetadata(ctx context.Context, result *classify.Result, hadStream bool) bool {
+	if result.Status != classify.Internal || hadStream {
+		return false
+	}
 	_, ok := metadata.FromOutgoingContext(ctx)
 	return ok
 }
 
-func (unaryCarrier) Fail(_ unary, fault classify.Status) unaryReply {
+func (unaryTransport) Fail(_ unary, fault classify.Status) unaryReply {
 	return injected[*received](fault)
 }
-
-func (unaryCarrier) Discard(*received) {}
 
 // deliver writes the call's one answer through the caller's pointers.
 func (u *unary) deliver(got *received, err error) {
@@ -171,7 +178,8 @@ func finish(opts []grpc.CallOption, err error) {
 
 func option[T grpc.CallOption](opts []grpc.CallOption) (found T, ok bool) {
 	for _, opt := range slices.Backward(opts) {
-		if found, ok = opt.(T); ok {
+		found, ok = opt.(T)
+		if ok {
 			break
 		}
 	}

@@ -13,26 +13,27 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 )
 
 // StreamClientInterceptor puts the outbound policy on streams. A stream is one
-// call, and holds its permits until it is read to its end or cancelled. A server
+// call, and holds its permit until it is read to its end or cancelled. A server
 // stream is retried until its first message; client and bidi streams never are.
 func StreamClientInterceptor(engine *policy.Engine) grpc.StreamClientInterceptor {
 	return client{engine}.stream
 }
 
 func (c client) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	var call policy.Call
+	var call adapter.Call
 	describe(&call, cc, method, opts)
 	// gRPC would run the caller's OnFinish for each attempt.
 	_, watched := option[grpc.OnFinishCallOption](opts)
-	call.Stream, call.Once = true, desc.ClientStreams || watched
+	call.Stream, call.Once, call.SelfBounded = true, desc.ClientStreams || watched, hasServiceTimeout(ctx, cc, method)
 
 	s := &clientStream{desc: desc, cc: cc, method: method, streamer: streamer, opts: opts}
-	reply := policy.Send(ctx, c.engine, &call, s, streamCarrier{})
+	reply := adapter.Send(ctx, c.engine, &call, s, streamTransport{})
 	if reply.Err != nil {
 		err := replyError(&reply)
 		if !s.opened {
@@ -40,15 +41,15 @@ func (c client) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.Clie
 		}
 		return nil, err
 	}
-	if reply.Lease == nil {
+	if reply.Permit == nil {
 		return reply.Answer, nil
 	}
-	s.pacer = reply.Lease.Pacer()
+	s.pacer = reply.Permit.Pacer()
 	s.follow(&reply)
 	return s, nil
 }
 
-type streamReply = policy.Reply[*opened]
+type streamReply = adapter.Reply[*opened]
 
 // opened is one attempt's stream.
 type opened struct {
@@ -57,9 +58,9 @@ type opened struct {
 	ctx context.Context
 }
 
-type leased struct {
+type permitted struct {
 	*opened
-	lease policy.Lease[*opened]
+	permit adapter.Permit[*opened]
 }
 
 // clientStream is a stream, across its attempts.
@@ -69,8 +70,8 @@ type clientStream struct {
 	method   string
 	streamer grpc.Streamer
 	opts     []grpc.CallOption
-	pacer    *policy.Pacer
-	current  atomic.Pointer[leased]
+	pacer    adapter.Pacer
+	current  atomic.Pointer[permitted]
 	opened   bool
 	// request is a server stream's one message, once it has been sent.
 	request atomic.Pointer[any]
@@ -81,13 +82,13 @@ type clientStream struct {
 }
 
 func (s *clientStream) follow(reply *streamReply) {
-	reply.Lease.Watch()
-	s.current.Store(&leased{reply.Answer, reply.Lease})
+	reply.Permit.Watch()
+	s.current.Store(&permitted{reply.Answer, reply.Permit})
 }
 
-type streamCarrier struct{}
+type streamTransport struct{}
 
-func (streamCarrier) Send(ctx context.Context, s *clientStream, attempt policy.Attempt) streamReply {
+func (streamTransport) Send(ctx context.Context, s *clientStream, attempt adapter.Attempt) streamReply {
 	s.opened = true
 	stream, err := s.streamer(tell(ctx, &attempt), s.desc, s.cc, s.method, append(slices.Clip(s.opts), grpc.OnFinish(s.finished))...)
 	if request := s.request.Load(); err == nil && request != nil {
@@ -98,24 +99,20 @@ func (streamCarrier) Send(ctx context.Context, s *clientStream, attempt policy.A
 	if err != nil {
 		r := streamReply{Err: err, Result: result(err, nil)}
 		r.Result.Unsent = stream == nil && r.Result.Status == classify.Unavailable
-		if stream == nil && r.Result.Status == classify.Internal && hasMetadata(ctx) {
-			r.Result.Class = classify.Ignored
-		}
+		r.CallersFault = refusedMetadata(ctx, &r.Result, stream != nil)
 		return r
 	}
-	return streamReply{Answer: &opened{stream, ctx}, Open: true}
+	return streamReply{Answer: &opened{stream, ctx}, Open: true, Unanswered: true}
 }
 
-func (streamCarrier) Fail(_ *clientStream, fault classify.Status) streamReply {
+func (streamTransport) Fail(_ *clientStream, fault classify.Status) streamReply {
 	return injected[*opened](fault)
 }
-
-func (streamCarrier) Discard(*opened) {}
 
 // finished frees a stream whose connection was closed while nobody was reading.
 func (s *clientStream) finished(err error) {
 	if c := s.current.Load(); c != nil && status.Code(err) == codes.Canceled && c.ctx.Err() == nil {
-		go c.lease.End(result(err, nil), err) // gRPC may hold its locks here.
+		go func() { _ = c.permit.End(result(err, nil), err) }() // gRPC may hold its locks here.
 	}
 }
 
@@ -126,7 +123,7 @@ func (s *clientStream) SendMsg(m any) error {
 	}
 	err := c.SendMsg(m)
 	if err != nil && !errors.Is(err, io.EOF) {
-		c.lease.End(classify.Result{Class: classify.Ignored, Status: classify.Status(status.Code(err))}, err)
+		_ = c.permit.End(classify.Result{Class: classify.Ignored, Status: classify.Status(status.Code(err))}, err)
 	} else if !s.desc.ClientStreams {
 		request := m
 		if message, ok := m.(proto.Message); ok { // Its owner may go on to reuse it.
@@ -141,24 +138,24 @@ func (s *clientStream) RecvMsg(m any) error {
 	for s.failure == nil {
 		c := s.current.Load()
 		if !s.answered {
-			c.lease.Waiting(true)
+			c.permit.Waiting(true)
 		}
 		switch err := c.RecvMsg(m); {
 		case err == nil, errors.Is(err, io.EOF):
 			if !s.answered {
 				s.answered = true
-				c.lease.Answered()
+				c.permit.Answered()
 			}
 			// After a single reply, nobody will read an EOF.
 			if err != nil || !s.desc.ServerStreams {
-				c.lease.End(classify.Result{}, nil)
+				_ = c.permit.End(classify.Result{}, nil)
 			}
 			return err
 		case s.answered || s.request.Load() == nil:
-			c.lease.End(result(err, c.Trailer()), err)
+			_ = c.permit.End(result(err, c.Trailer()), err)
 			return err
 		default:
-			if reply := c.lease.Retry(result(err, c.Trailer()), err); reply.Open {
+			if reply := c.permit.Retry(result(err, c.Trailer()), err); reply.Open {
 				s.follow(&reply)
 			} else {
 				s.failure = replyError(&reply)

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/wire/headers"
 	"github.com/spillway/spillway/policy"
@@ -34,9 +35,9 @@ type stored struct {
 	header, trailer headers.Frozen
 }
 
-func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint) bool {
+func (unaryTransport) Identify(ctx context.Context, u unary, f adapter.Fingerprint) bool {
 	req, isProto := u.req.(proto.Message)
-	if !isProto || proto.Size(req) > policy.MaxKept {
+	if !isProto || proto.Size(req) > adapter.MaxKept {
 		return false
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(req)
@@ -57,33 +58,33 @@ func (unaryCarrier) Identify(ctx context.Context, u unary, f *policy.Fingerprint
 	return err == nil && !personal
 }
 
-func (unaryCarrier) AsSent(u unary, _ *received) (unary, bool) { return u, false }
+func (unaryTransport) AsSent(u unary, _ *received) (unary, bool) { return u, false }
 
-func (unaryCarrier) Keep(u unary, answer *received, keep func(policy.Kept)) {
+func (unaryTransport) Keep(u unary, answer *received, keep func(adapter.Kept)) {
 	got := answer.reply
 	if got == nil {
 		got = u.reply
 	}
 	reply, isProto := got.(proto.Message)
 	header := answer.header
-	if standIn := slices.Contains(header[keyFallback], string(policy.FallbackStatic)); standIn || !isProto || proto.Size(reply) > policy.MaxKept {
-		keep(policy.Kept{Inconclusive: standIn})
+	if isDefault := slices.Contains(header[keyFallback], string(policy.FallbackStatic)); isDefault || !isProto || proto.Size(reply) > adapter.MaxKept {
+		keep(adapter.Kept{Inconclusive: isDefault})
 		return
 	}
 	encoded, err := proto.MarshalOptions{UseCachedSize: true}.Marshal(reply)
 	if err != nil {
-		keep(policy.Kept{})
+		keep(adapter.Kept{})
 		return
 	}
 	copied := &stored{u.cc, encoded, headers.Freeze(header), headers.Freeze(answer.trailer)}
-	kept := policy.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size() + copied.trailer.Size()}
+	kept := adapter.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size() + copied.trailer.Size()}
 	if age := header["age"]; len(age) > 0 {
 		kept.Age, _ = classify.Count(age[0], time.Second)
 	}
 	keep(kept)
 }
 
-func (unaryCarrier) Restore(u unary, kept policy.Kept, served policy.Served) unaryReply {
+func (unaryTransport) Restore(u unary, kept adapter.Kept, served policy.Served) unaryReply {
 	copied := kept.Copy.(*stored)
 	reply, isProto := u.reply.(proto.Message)
 	if !isProto {
@@ -97,7 +98,7 @@ func (unaryCarrier) Restore(u unary, kept policy.Kept, served policy.Served) una
 	return unaryReply{Answer: got, Err: proto.Unmarshal(copied.reply, reply)}
 }
 
-func (unaryCarrier) Static(ctx context.Context, u unary, _ string, static *policy.Static, cause error) (unaryReply, bool, error) {
+func (unaryTransport) Static(ctx context.Context, u unary, _ string, static *policy.Static, cause error) (unaryReply, bool, error) {
 	own, hasOwn := option[defaultOption](u.opts)
 	if !hasOwn && static == nil {
 		return unaryReply{}, false, nil
@@ -108,11 +109,15 @@ func (unaryCarrier) Static(ctx context.Context, u unary, _ string, static *polic
 	}
 	reply := like.ProtoReflect().New().Interface()
 	var err error
-	if !hasOwn {
+	if hasOwn {
+		reply, err = own.answer(ctx, cause)
+		if err != nil || reply == nil {
+			return unaryReply{}, false, nil
+		}
+	} else {
 		err = decodeStatic(static, reply)
-	} else if reply, err = own.answer(ctx, cause); err != nil || reply == nil {
-		return unaryReply{}, false, nil
-	} else if got, want := reply.ProtoReflect().Descriptor(), like.ProtoReflect().Descriptor(); got != want {
+	}
+	if got, want := reply.ProtoReflect().Descriptor(), like.ProtoReflect().Descriptor(); got != want {
 		err = fmt.Errorf("the default is a %s, and the method replies with a %s", got.FullName(), want.FullName())
 	}
 	return unaryReply{Answer: &received{reply: reply, header: marked(policy.FallbackStatic)}}, true, err
@@ -120,7 +125,7 @@ func (unaryCarrier) Static(ctx context.Context, u unary, _ string, static *polic
 
 func marked(kind policy.FallbackKind) metadata.MD { return metadata.MD{keyFallback: {string(kind)}} }
 
-func (unaryCarrier) Queued(ctx context.Context, u unary) (policy.QueuedCall, error) {
+func (unaryTransport) Queued(ctx context.Context, u unary) (policy.QueuedCall, error) {
 	req, isProto := u.req.(proto.Message)
 	if !isProto {
 		return policy.QueuedCall{}, errNotProto
@@ -142,7 +147,9 @@ func queuedTarget(cc *grpc.ClientConn) string {
 	return target.String()
 }
 
-func (unaryCarrier) Accepted(unary) unaryReply {
+func (unaryTransport) SpellKey(key string) string { return key }
+
+func (unaryTransport) Accepted(unary) unaryReply {
 	return unaryReply{Answer: &received{header: marked(policy.FallbackQueued)}, Err: queued{}}
 }
 

@@ -36,18 +36,14 @@ func DialOptions(engine *policy.Engine) []grpc.DialOption {
 // panic from ending the process: the caller gets INTERNAL, and the log the stack.
 func ServerOptions(engine *policy.Engine) []grpc.ServerOption {
 	recovered := recovery.WithRecoveryHandlerContext(func(ctx context.Context, p any) error {
-		logPanic(ctx, engine, p)
+		method, _ := grpc.Method(ctx)
+		engine.Logger().ErrorContext(ctx, "spillway: a handler panicked", "method", method, "panic", p, "stack", string(debug.Stack()))
 		return status.Error(codes.Internal, "internal error")
 	})
 	return []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(recovered), UnaryServerInterceptor(engine)),
 		grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(recovered), StreamServerInterceptor(engine)),
 	}
-}
-
-func logPanic(ctx context.Context, engine *policy.Engine, p any) {
-	method, _ := grpc.Method(ctx)
-	engine.Logger().ErrorContext(ctx, "spillway: a handler panicked", "method", method, "panic", p, "stack", string(debug.Stack()))
 }
 
 // Idempotent says that a call may be sent twice, whatever its method declares.

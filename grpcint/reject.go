@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 )
@@ -36,7 +37,7 @@ var statuses = xsync.NewMap[statusKey, *status.Status]()
 
 func (r rejected) GRPCStatus() *status.Status {
 	// The wait is rounded up to a millisecond, then by at most a thirty-second.
-	key := statusKey{r.Reason, uint64((r.RetryAfter + time.Millisecond - 1) / time.Millisecond)}
+	key := statusKey{r.Reason, uint64(ceilMilliseconds(r.RetryAfter))}
 	if shift := bits.Len64(key.waitMS) - 6; shift > 0 {
 		key.waitMS = (key.waitMS + 1<<shift - 1) >> shift << shift
 	}
@@ -47,6 +48,8 @@ func (r rejected) GRPCStatus() *status.Status {
 	}
 	return s
 }
+
+func ceilMilliseconds(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
 func (k statusKey) status() *status.Status {
 	code := codes.Unavailable
@@ -72,12 +75,16 @@ func (queued) Unwrap() error                { return policy.ErrQueued }
 func (q queued) GRPCStatus() *status.Status { return status.New(codes.Unavailable, q.Error()) }
 
 // replyError gives the engine's own errors a gRPC status.
-func replyError[A any](reply *policy.Reply[A]) error {
+func replyError[A any](reply *adapter.Reply[A]) error {
 	if reply.Rejection != nil {
 		return rejected{reply.Rejection}
 	}
-	if _, ok := status.FromError(reply.Err); !ok && (reply.Result.Class == classify.Timeout || reply.Result.Class == classify.Cancelled) {
+	s, hasStatus := status.FromError(reply.Err)
+	if !hasStatus && (reply.Result.Class == classify.Timeout || reply.Result.Class == classify.Cancelled) {
 		return status.FromContextError(reply.Err).Err()
+	}
+	if reply.Result.Class == classify.Timeout && s.Code() == codes.Canceled { // A local timer ended it.
+		return errExpired
 	}
 	if signals := reply.Result.Signals; signals != (classify.Signals{}) {
 		return advised{reply.Err, signals}
@@ -96,11 +103,11 @@ func (a advised) GRPCStatus() *status.Status { return statusOf(a.error) }
 func (a advised) Signals() classify.Signals  { return a.signals }
 
 // injected is the error of an injected fault.
-func injected[A any](fault classify.Status) policy.Reply[A] {
+func injected[A any](fault classify.Status) adapter.Reply[A] {
 	code := codes.Unavailable
 	if fault.IsGRPC() {
 		code = codes.Code(fault)
 	}
 	err := status.Error(code, "spillway: injected fault")
-	return policy.Reply[A]{Err: err, Result: result(err, nil)}
+	return adapter.Reply[A]{Err: err, Result: result(err, nil)}
 }

@@ -3,12 +3,14 @@ package grpcint
 import (
 	"context"
 	"errors"
+	"strconv"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 )
@@ -17,27 +19,27 @@ import (
 // the interceptors that its keys depend on, such as authentication. Panics pass
 // through it.
 func UnaryServerInterceptor(engine *policy.Engine) grpc.UnaryServerInterceptor {
-	engine.Require(policy.GRPC, checkStatics)
+	adapter.Require(engine, policy.GRPC, checkStatics)
 	return server{engine}.unary
 }
 
 func (s server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}}
-	admission, refusal := s.engine.Admit(ctx, &call)
+	call := adapter.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}, FixedHeaders: true}
+	inner, admission, refusal := adapter.Admit(ctx, s.engine, &call)
 	if refusal.Rejection != nil {
 		return refuse(ctx, call.Method, refusal)
 	}
 	if admission == nil {
-		return handler(ctx, req)
+		return handler(inner, req)
 	}
-	code := classify.NoStatus
-	defer func() { admission.Done(code) }()
-	reply, err = handler(admission.Context(), req)
-	code, err = answer(ctx, admission, err)
+	result := classify.Panicked
+	defer func() { admission.Done(result) }()
+	reply, err = handler(inner, req)
+	result, err = answer(ctx, admission, err)
 	return reply, err
 }
 
-func refuse(ctx context.Context, method string, refusal policy.Refusal) (any, error) {
+func refuse(ctx context.Context, method string, refusal adapter.Refusal) (any, error) {
 	if refusal.Static != nil {
 		// One that does not fit the method was reported when the policy was checked.
 		if reply, err := staticReply(findMethod(method), refusal.Static); err == nil {
@@ -45,33 +47,59 @@ func refuse(ctx context.Context, method string, refusal policy.Refusal) (any, er
 			return reply, nil
 		}
 	}
-	if refusal.RetryAfter <= 0 {
-		forbidRetry(ctx)
+	// A stock client's retry policy reads this trailer, and not RetryInfo.
+	wait := noRetry
+	if after := refusal.Rejection.RetryAfter; after > 0 {
+		wait = ceilMilliseconds(after)
 	}
+	pushBack(ctx, wait)
 	return nil, refused{rejected{refusal.Rejection}}
 }
 
-// forbidRetry uses a trailer, since a header would commit the call.
-func forbidRetry(ctx context.Context) {
-	_ = grpc.SetTrailer(ctx, metadata.MD{keyPushback: {"-1"}}) // fails only once the call has ended
+// noRetry is the pushback that says not to retry.
+const noRetry int64 = -1
+
+// pushBack uses a trailer, since a header would commit the call. A second value
+// would mean not to retry, so one that a handler has set is left to stand.
+func pushBack(ctx context.Context, milliseconds int64) {
+	stream := grpc.ServerTransportStreamFromContext(ctx)
+	if stream == nil {
+		return
+	}
+	if set, ok := stream.(interface{ Trailer() metadata.MD }); ok && len(set.Trailer()[keyPushback]) > 0 {
+		return
+	}
+	_ = stream.SetTrailer(metadata.MD{keyPushback: {strconv.FormatInt(milliseconds, 10)}}) // fails only once the call has ended
 }
 
 // answer turns a handler's error into what its caller should hear.
-func answer(ctx context.Context, admission *policy.Admission, err error) (classify.Status, error) {
+func answer(ctx context.Context, admission *adapter.Admission, err error) (classify.Result, error) {
 	if err == nil {
-		return classify.OK, nil
+		return classify.Result{}, nil
 	}
 	s := statusOf(err)
-	if _, own := errors.AsType[refused](err); own {
-		return classify.Status(s.Code()), err
-	}
-	if errors.Is(err, policy.ErrRejected) || detailSignals(s).Reason != "" {
+	signals := detailSignals(s)
+	_, own := errors.AsType[refused](err)
+	switch {
+	case own:
+	case errors.Is(err, policy.ErrRejected) || signals.Reason != "":
 		// A dependency's rejection is about the dependency, and would mislead.
-		forbidRetry(ctx)
-		return classify.Unavailable, status.Error(codes.Unavailable, "a dependency is unavailable")
+		s = status.New(codes.Unavailable, "a dependency is unavailable")
+		err = s.Err()
+		pushBack(ctx, noRetry)
+		markDownstream(ctx)
+	default:
+		// If the handler has said when to retry, its word stands.
+		if admission.RetriesSpent() && !signals.HasWait {
+			pushBack(ctx, noRetry)
+		}
+		if admission.RefusedDownstream() {
+			markDownstream(ctx)
+		}
 	}
-	if admission.RetriesSpent() {
-		forbidRetry(ctx)
-	}
-	return classify.Status(s.Code()), err
+	return classify.Answer(classify.Status(s.Code()), classify.Signals{}), err
+}
+
+func markDownstream(ctx context.Context) {
+	_ = grpc.SetTrailer(ctx, metadata.MD{keyDownstream: {"true"}}) // fails only once the call has ended
 }

@@ -3,84 +3,57 @@ package grpcint
 import (
 	"context"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/policy"
 )
 
 // StreamServerInterceptor puts the inbound policy on streams. A stream is one
-// call, and holds its permits until its handler returns.
+// call, and holds its permit until its handler returns.
 func StreamServerInterceptor(engine *policy.Engine) grpc.StreamServerInterceptor {
 	return server{engine}.stream
 }
 
-func (s server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+func (s server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
 	ctx := stream.Context()
-	call := policy.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}, Stream: true}
-	admission, refusal := s.engine.Admit(ctx, &call)
+	call := adapter.Call{Protocol: policy.GRPC, Method: methodName(info.FullMethod), Message: incoming{}, FixedHeaders: true, Stream: true}
+	inner, admission, refusal := adapter.Admit(ctx, s.engine, &call)
 	if refusal.Rejection != nil {
 		_, err := refuse(ctx, call.Method, refusal)
 		return err
 	}
+	served := &serverStream{ServerStream: stream, ctx: inner}
 	if admission == nil {
-		return handler(srv, stream)
+		return handler(srv, served)
 	}
-	served := &serverStream{ServerStream: stream, ctx: admission.Context(), pacer: admission.Pacer(), shortened: admission.Shortened()}
-	serve := func() (err error) {
-		code := classify.NoStatus
-		defer func() { admission.Done(code) }()
-		code, err = answer(ctx, admission, handler(srv, served))
-		if served.expired() {
-			code, err = classify.DeadlineExceeded, errExpired
-		}
-		return err
-	}
+	result := classify.Panicked
+	defer func() { admission.Done(result) }()
+	served.pacer, served.shortened = admission.Pacer(), admission.Shortened()
 	if served.shortened {
-		return served.until(s.engine, serve)
+		defer context.AfterFunc(inner, served.interrupt)()
 	}
-	return serve()
+	err = handler(srv, served)
+	if served.expired() {
+		result = classify.Answer(classify.DeadlineExceeded, classify.Signals{})
+		return errExpired
+	}
+	result, err = answer(ctx, admission, err)
+	return err
 }
 
-// until ends the stream at a deadline that the transport does not know of.
-// RecvMsg and SendMsg watch only the transport's, so nothing but returning from
-// the interceptor frees a handler that is blocked in one. Any other is waited
-// for, so that GracefulStop waits for it too.
-func (s *serverStream) until(engine *policy.Engine, serve func() error) error {
-	type ending struct {
-		err      error
-		panicked any
-	}
-	ended := make(chan ending, 1)
-	go func() {
-		var end ending
-		defer func() {
-			if end.panicked = recover(); end.panicked != nil {
-				logPanic(s.ctx, engine, end.panicked)
-			}
-			ended <- end
-		}()
-		end.err = serve()
-	}()
-
-	at, _ := s.ctx.Deadline()
-	timer := time.NewTimer(time.Until(at))
-	defer timer.Stop()
-	select {
-	case end := <-ended:
-		if end.panicked != nil {
-			panic(end.panicked)
-		}
-		return end.err
-	case <-timer.C:
-		if <-s.ctx.Done(); s.blocked.Load() == 0 {
-			<-ended
-		}
-		return errExpired
+// interrupt frees a handler that is blocked in RecvMsg or SendMsg at a deadline that
+// the transport does not know of. Those watch only the transport's stream, so it ends
+// that, as gRPC itself does when one of them fails. The handler stays on gRPC's
+// goroutine, so GracefulStop waits for it.
+func (s *serverStream) interrupt() {
+	transport, ok := grpc.ServerTransportStreamFromContext(s.ctx).(interface{ WriteStatus(*status.Status) error })
+	if ok && s.expired() && s.blocked.Load() > 0 {
+		_ = transport.WriteStatus(status.Convert(errExpired)) // The client may be gone.
 	}
 }
 
@@ -89,7 +62,7 @@ var errExpired = status.FromContextError(context.DeadlineExceeded).Err()
 type serverStream struct {
 	grpc.ServerStream
 	ctx       context.Context
-	pacer     *policy.Pacer
+	pacer     adapter.Pacer
 	shortened bool
 	// blocked counts the sends and receives under way, if the deadline is shortened.
 	blocked atomic.Int32
@@ -124,7 +97,7 @@ func (s *serverStream) transfer(move func(grpc.ServerStream, any) error, m any) 
 
 func (s *serverStream) expired() bool { return s.shortened && deadline.Expired(s.ctx) }
 
-func pace(ctx context.Context, pacer *policy.Pacer) error {
+func pace(ctx context.Context, pacer adapter.Pacer) error {
 	if pacer == nil {
 		return nil
 	}

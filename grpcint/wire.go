@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/wire/clientaddr"
 	"github.com/spillway/spillway/policy"
@@ -24,6 +25,8 @@ import (
 const (
 	keyPushback = "grpc-retry-pushback-ms"
 	keyFallback = "x-fallback"
+	// keyDownstream marks a failure that came of a refusal further down the chain.
+	keyDownstream = "x-rejected-downstream"
 	// errorDomain marks an ErrorInfo as one of our rejections.
 	errorDomain = "spillway"
 )
@@ -82,8 +85,8 @@ func findMethod(method string) protoreflect.MethodDescriptor {
 func methodName(fullMethod string) string { return strings.TrimPrefix(fullMethod, "/") }
 
 // tell adds what the peer is to know of an attempt. gRPC sends the deadline.
-func tell(ctx context.Context, attempt *policy.Attempt) context.Context {
-	if attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (policy.Scrub{}) {
+func tell(ctx context.Context, attempt *adapter.Attempt) context.Context {
+	if attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (adapter.Scrub{}) {
 		return ctx
 	}
 	md, ok := metadata.FromOutgoingContext(ctx)
@@ -126,6 +129,7 @@ func result(err error, trailer metadata.MD) classify.Result {
 	}
 	s := statusOf(err)
 	signals := detailSignals(s)
+	signals.Downstream = len(trailer[keyDownstream]) > 0
 	if values := trailer[keyPushback]; len(values) > 0 {
 		wait, ok := classify.Count(values[0], time.Millisecond)
 		signals.Wait, signals.HasWait = max(signals.Wait, wait), true

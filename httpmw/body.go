@@ -8,17 +8,18 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/policy"
 )
 
-type lease = policy.Lease[*http.Response]
+type permit = adapter.Permit[*http.Response]
 
 // body ends its call when it ends.
 type body struct {
 	io.ReadCloser
-	lease lease
-	seat  *atomic.Pointer[body]
+	request *http.Request
+	permit  permit
+	slot    *atomic.Pointer[body]
 	// watched is done once the body is watched, or has no more need to be.
 	watched sync.Once
 	cleanup runtime.Cleanup
@@ -43,52 +44,53 @@ func (u upgraded) CloseWrite() error {
 	return http.ErrNotSupported
 }
 
-func (t *transport) hold(resp *http.Response, l lease) *http.Response {
-	b := &body{ReadCloser: resp.Body, lease: l, original: resp, response: *resp}
+func (t *transport) hold(req *http.Request, resp *http.Response, p permit) *http.Response {
+	b := &body{ReadCloser: resp.Body, request: req, permit: p, original: resp, response: *resp}
 	b.response.Body = b
 	if w, ok := resp.Body.(io.Writer); ok {
 		b.response.Body = upgraded{b, w}
 	}
-	t.lookout.add(b)
+	t.leakWatcher.add(b)
 	return &b.response
 }
 
 // watch keeps a body that is cancelled, or dropped unclosed, from holding its
-// permits for ever.
+// permit for ever.
 func (b *body) watch() {
 	b.watched.Do(func() {
-		b.lease.Watch()
-		b.cleanup = runtime.AddCleanup(b, lease.Abandon, b.lease)
+		b.permit.Watch()
+		b.cleanup = runtime.AddCleanup(b, permit.Abandon, b.permit)
 	})
 }
 
 func (b *body) Read(p []byte) (int, error) {
-	b.lease.Waiting(true)
+	b.permit.Waiting(true)
 	n, err := b.ReadCloser.Read(p)
-	if err == nil {
-		b.lease.Waiting(false)
-	} else if !b.closing.Load() {
-		if errors.Is(err, io.EOF) {
-			b.response.Trailer = b.original.Trailer
-			b.end(nil)
-		} else {
-			b.end(err)
-		}
+	switch {
+	case err == nil:
+		b.permit.Waiting(false)
+	case b.closing.Load():
+	case errors.Is(err, io.EOF):
+		b.response.Trailer = b.original.Trailer
+		_ = b.end(classify.Result{}, nil)
+	default:
+		err = b.end(errorResult(b.request, err), err)
 	}
 	return n, err
 }
 
 func (b *body) Close() error {
-	b.closing.Store(true) // A Read that this interrupts is no failure.
-	defer b.end(nil)
+	b.closing.Store(true)               // A Read that this interrupts is no failure.
+	defer b.end(classify.Result{}, nil) //nolint:errcheck // It returns the nil that it is given.
 	return b.ReadCloser.Close()
 }
 
-func (b *body) end(err error) {
-	if !b.seat.CompareAndSwap(b, nil) {
+func (b *body) end(result classify.Result, err error) error {
+	if !b.slot.CompareAndSwap(b, nil) {
 		b.watched.Do(func() {})
 		b.cleanup.Stop()
 	}
-	b.lease.End(classify.Error(err), err)
+	err = b.permit.End(result, err)
 	runtime.KeepAlive(b)
+	return err
 }

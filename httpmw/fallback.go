@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strconv"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
@@ -44,9 +45,12 @@ func (*transport) Queued(_ context.Context, out outgoing) (policy.QueuedCall, er
 		call.Header["Host"] = []string{out.Host}
 	}
 	var err error
-	call.Body, err = out.bodyBytes()
+	call.Body, err = out.body.bytes()
 	return call, err
 }
+
+// SpellKey quotes a key, since the header holds a quoted string.
+func (*transport) SpellKey(key string) string { return strconv.Quote(key) }
 
 func (*transport) Accepted(out outgoing) reply {
 	header := http.Header{policy.HeaderFallback: {string(policy.FallbackQueued)}}
@@ -83,7 +87,7 @@ func Replayer(client *http.Client) policy.Replayer {
 		if err != nil {
 			return classify.Error(err), withoutURL(err)
 		}
-		new(transport).Discard(resp)
+		discard(resp)
 		if resp.Header.Get(policy.HeaderFallback) == string(policy.FallbackStatic) {
 			return classify.Result{Class: classify.Ignored, Status: classify.NoStatus}, errors.New("the dependency refused, with a default answer")
 		}

@@ -104,7 +104,7 @@ func TestTheDefaultTimeoutCoversOnlyTheWaitForHeaders(t *testing.T) {
 
 		began := time.Now()
 		_, err = client.Post("http://peer.test/hang", "", &trickle{t.Context(), 5})
-		if took := time.Since(began); !errors.Is(err, context.DeadlineExceeded) || took != 5*time.Minute+30*time.Second {
+		if took := time.Since(began); !errors.Is(err, context.DeadlineExceeded) || took != 5*time.Minute+10*time.Minute {
 			t.Errorf("a hung call ended after %v with %v", took, err)
 		}
 	})

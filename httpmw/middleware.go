@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"time"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 )
@@ -21,7 +21,7 @@ func Middleware(engine *policy.Engine) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		h := &handler{engine: engine, next: next}
 		if mux, ok := next.(*http.ServeMux); ok {
-			h.pattern = func(m policy.Message) string {
+			h.pattern = func(m adapter.Message) string {
 				r := m.(message).Request
 				if r.Method == http.MethodConnect { // its "pattern" can be a raw path
 					return ""
@@ -37,63 +37,60 @@ func Middleware(engine *policy.Engine) func(http.Handler) http.Handler {
 type handler struct {
 	engine  *policy.Engine
 	next    http.Handler
-	pattern func(policy.Message) string
+	pattern func(adapter.Message) string
 	advice  adviceCache
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	call := policy.Call{Pattern: h.pattern}
+	call := adapter.Call{Pattern: h.pattern}
 	describe(&call, r, r.Host)
-	call.Timeout, call.HasTimeout = timeout(r.Header)
-	// The deadline of an upgrade is for its handshake, as in net/http's client.
-	handshake := false
-	if call.Timeout >= time.Millisecond {
-		if whole := first(r.Header, headerBodyTimeout); whole != "" {
-			call.Begin = call.Timeout
-			call.Timeout, call.HasTimeout = classify.Count(whole, time.Millisecond)
-		} else if handshake = len(r.Header["Upgrade"]) > 0; handshake {
-			call.Begin, call.HasTimeout = call.Timeout, false
-		}
-	}
+	describeTime(&call, r.Header)
 
-	switch admission, refusal := h.engine.Admit(r.Context(), &call); {
+	switch ctx, admission, refusal := adapter.Admit(r.Context(), h.engine, &call); {
 	case admission != nil:
-		h.serve(w, r, admission, handshake)
+		h.serve(ctx, w, r, admission)
 	case refusal.Static != nil:
 		writeStatic(w, refusal.Static)
 	case refusal.Rejection != nil:
 		h.writeRejection(w, refusal.Rejection)
 	default:
-		h.next.ServeHTTP(w, r)
+		inner := r.WithContext(ctx)
+		defer copyBack(r, inner)
+		h.next.ServeHTTP(w, inner)
 	}
 }
 
-func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *policy.Admission, handshake bool) {
-	status, unfinished := classify.NoStatus, false
+// copyBack is for outer middleware, which reads the pattern from its own request,
+// and the server, which removes the files of an upload through it.
+func copyBack(outer, inner *http.Request) {
+	outer.Pattern, outer.MultipartForm = inner.Pattern, inner.MultipartForm
+}
+
+func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Request, admission *adapter.Admission) {
 	both := &struct { // one allocation
 		request  http.Request
 		response response
-	}{*r.WithContext(admission.Context()), response{writer: w, admission: admission, http1: r.ProtoMajor == 1, handshake: handshake}}
+	}{*r.WithContext(ctx), response{writer: w, ctx: ctx, admission: admission, http1: r.ProtoMajor == 1}}
 	inner, response := &both.request, &both.response
 	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
-		response.upload = &incomingBody{ReadCloser: r.Body, ctx: admission.Context(), writer: w}
+		response.upload = &incomingBody{ReadCloser: r.Body, ctx: ctx, writer: w}
 		inner.Body = response.upload
 	}
+	result, unfinished := classify.Panicked, false
 	defer func() {
 		if response.upload != nil {
 			response.upload.release()
 		}
-		// Outer middleware reads the pattern from its own request, and the server
-		// removes the files of an upload through it.
-		r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
-		if admission.Done(status); unfinished || response.status != 0 && response.stranded() {
+		copyBack(r, inner)
+		admission.Done(result)
+		if unfinished || response.status != 0 && response.stranded() {
 			response.breakOff()
 		}
 	}()
 
 	h.next.ServeHTTP(response.wrap(), inner)
 	if response.status == 0 {
-		switch err := admission.Context().Err(); {
+		switch err := ctx.Err(); {
 		case err == nil:
 			response.status = http.StatusOK
 		case errors.Is(err, context.DeadlineExceeded):
@@ -102,8 +99,10 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request, admission *polic
 			return
 		}
 	}
-	status = classify.Status(response.status)
-	if unfinished = response.unfinished() && r.Method != http.MethodHead; unfinished {
+	status := classify.Status(response.status)
+	unfinished = response.unfinished() && r.Method != http.MethodHead
+	if unfinished {
 		status = http.StatusGatewayTimeout
 	}
+	result = classify.Answer(status, classify.Signals{})
 }

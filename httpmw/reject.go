@@ -42,6 +42,9 @@ var (
 	notFound = newProblem(http.StatusNotFound, "", "There is no such thing.")
 	conflict = newProblem(http.StatusConflict, "", "It conflicts with the present state.")
 	invalid  = newProblem(http.StatusBadRequest, "", "The request is not valid.")
+	tooLarge = newProblem(http.StatusRequestEntityTooLarge, "", "The request is too large.")
+	// abandoned has the status that nginx logs for a client that has left.
+	abandoned = newProblem(499, "", "The request was cancelled.")
 	// clientErrors leaves out a dependency's refusal of our own credentials.
 	clientErrors = map[classify.Status]*problem{
 		classify.NoStatus: notFound, classify.NotFound: notFound,
@@ -50,7 +53,7 @@ var (
 	}
 
 	problemJSON = []string{"application/problem+json"}
-	no          = []string{"false"}
+	no, yes     = []string{"false"}, []string{"true"}
 )
 
 func (p *problem) write(w http.ResponseWriter, header http.Header) {
@@ -97,7 +100,7 @@ func writeUnavailable(w http.ResponseWriter) {
 	} {
 		delete(header, name)
 	}
-	header[headerShouldRetry] = no
+	header[headerShouldRetry], header[headerDownstream] = no, yes
 	unavailable.write(w, header)
 }
 
@@ -116,16 +119,23 @@ func markStatic(header http.Header, static *policy.Static) {
 
 // Error answers a request for a dependency's error, and gives away none of its
 // text: 202 for policy.ErrQueued, 503 and "don't retry" for a rejection, 504 for
-// a timeout, 404, 409 or 400 for a client error, and 502 for the rest. Use it in
+// a timeout, a 4xx for the client's own doing, and 502 for the rest. Use it in
 // a ReverseProxy's ErrorHandler too.
 func Error(w http.ResponseWriter, err error) {
 	header := w.Header()
+	_, overCap := errors.AsType[*http.MaxBytesError](err)
 	switch result := classify.Error(err); {
 	case errors.Is(err, policy.ErrQueued):
 		header.Set(policy.HeaderFallback, string(policy.FallbackQueued))
 		w.WriteHeader(http.StatusAccepted)
 	case errors.Is(err, policy.ErrRejected), result.Reason != "":
 		writeUnavailable(w)
+	case overCap:
+		tooLarge.write(w, header)
+	case errors.As(err, new(requestError)) && result.Class != classify.Timeout && result.Class != classify.Cancelled:
+		invalid.write(w, header)
+	case result.Class == classify.Cancelled:
+		abandoned.write(w, header)
 	case result.Class == classify.Timeout:
 		timedOut.write(w, header)
 	case result.Class == classify.ClientError && clientErrors[result.Status] != nil:

@@ -2,21 +2,24 @@ package httpmw
 
 import (
 	"bufio"
+	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/internal/deadline"
-	"github.com/spillway/spillway/policy"
 )
 
 // response watches what a handler answers, and buffers nothing. It is written
 // by hand because a wrapper library's hooks cost sixteen allocations a request.
 type response struct {
 	writer    http.ResponseWriter
-	admission *policy.Admission
+	ctx       context.Context
+	admission *adapter.Admission
 	// upload is set if the request has a body and a deadline.
 	upload *incomingBody
 	// status is the final one, once it is written.
@@ -27,8 +30,6 @@ type response struct {
 	early bool
 	// closing is set if the connection is HTTP/1, and ends with this answer.
 	http1, closing bool
-	// handshake is set if the deadline lifts only for a change of protocol.
-	handshake bool
 }
 
 // hijackable is a response whose connection can be taken over. Handlers choose
@@ -66,36 +67,44 @@ func (r *response) WriteHeader(status int) {
 			writeUnavailable(r.writer)
 			return
 		}
-		if r.admission.RetriesSpent() {
-			header.Set(headerShouldRetry, "false")
-		}
+		r.advise(header, status)
 	}
 	r.writer.WriteHeader(status)
+}
+
+// advise tells the caller of an error what became of the calls made to serve it. If
+// the handler has said whether or when to retry, its word stands.
+func (r *response) advise(header http.Header, status int) {
+	if r.admission.RetriesSpent() && len(header[headerRetryAfter])+len(header[headerShouldRetry]) == 0 {
+		header[headerShouldRetry] = no
+	}
+	if r.admission.RefusedDownstream() && status >= http.StatusInternalServerError {
+		header[headerDownstream] = yes
+	}
 }
 
 func (r *response) begin(status int) {
 	r.status = status
 	// The server would otherwise wait for the rest of the request before it
 	// answered. http.MaxBytesReader cannot tell it so through a wrapper.
-	if r.closing = r.http1 && (r.upload.wasCut() || status == http.StatusRequestEntityTooLarge); r.closing {
+	r.closing = r.http1 && (r.upload.wasCut() || status == http.StatusRequestEntityTooLarge)
+	if r.closing {
 		r.writer.Header().Set("Connection", "close")
 	}
-	if !r.handshake || status == http.StatusSwitchingProtocols {
-		r.admission.Answering()
-	}
-	r.early = r.admission.Shortened() && r.admission.Context().Err() == nil
+	r.early = r.admission.Shortened() && r.ctx.Err() == nil
 }
 
-// unfinished reports whether the deadline came in the middle of a good answer,
-// and the client has no way to tell that the handler stopped short.
+// unfinished reports whether the deadline came in the middle of a body, and the
+// client has no way to tell that the handler stopped short.
 func (r *response) unfinished() bool {
-	if !r.early || r.status != http.StatusOK || !deadline.Expired(r.admission.Context()) {
+	bodiless := r.status < http.StatusOK || r.status == http.StatusNoContent || r.status == http.StatusNotModified
+	if !r.early || r.replaced || bodiless || !deadline.Expired(r.ctx) {
 		return false
 	}
 	header := r.writer.Header()
 	kind := first(header, "Content-Type")
-	// Events have no whole, and gRPC and Connect streams state how they ended.
-	return len(header["Content-Length"]) == 0 && !namesEvents(header, "Content-Type") &&
+	// gRPC and Connect streams state how they ended.
+	return len(header["Content-Length"]) == 0 &&
 		!strings.HasPrefix(kind, "application/grpc") && !strings.HasPrefix(kind, "application/connect+")
 }
 
@@ -105,8 +114,11 @@ func (r *response) breakOff() {
 	_ = controller.Flush() // The client may be gone.
 	if conn, _, err := controller.Hijack(); err == nil {
 		_ = conn.Close()
-	} else {
-		_ = controller.SetWriteDeadline(longAgo)
+		return
+	}
+	err := controller.SetWriteDeadline(longAgo)
+	if errors.Is(err, http.ErrNotSupported) && r.ctx.Value(http.ServerContextKey) != nil {
+		panic(http.ErrAbortHandler) // Middleware above us hides the connection.
 	}
 }
 
@@ -136,7 +148,8 @@ func (r *response) WriteString(s string) (int, error) { return io.WriteString(r.
 // hand, since net/http sends nothing until it has copied 512 itself.
 func (r *response) ReadFrom(src io.Reader) (n int64, err error) {
 	if r.status == 0 {
-		if n, err = io.Copy(struct{ io.Writer }{r}, io.LimitReader(src, 1)); n == 0 || err != nil {
+		n, err = io.Copy(struct{ io.Writer }{r}, io.LimitReader(src, 1))
+		if n == 0 || err != nil {
 			return n, err
 		}
 	}

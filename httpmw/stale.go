@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/wire/headers"
 	"github.com/spillway/spillway/policy"
@@ -25,7 +26,7 @@ type stored struct {
 	body   []byte
 }
 
-func (t *transport) Identify(_ context.Context, out outgoing, f *policy.Fingerprint) bool {
+func (t *transport) Identify(_ context.Context, out outgoing, f adapter.Fingerprint) bool {
 	if out.Request == nil {
 		return false
 	}
@@ -38,32 +39,9 @@ func (t *transport) Identify(_ context.Context, out outgoing, f *policy.Fingerpr
 		f.Add(field)
 	}
 	f.AddHeaders(out.Header)
-	body, err := out.bodyBytes()
+	body, err := out.body.bytes()
 	f.AddBytes(body)
 	return err == nil
-}
-
-func (o outgoing) bodyBytes() ([]byte, error) {
-	if o.bodyTaken == nil {
-		return nil, nil
-	}
-	if o.GetBody == nil {
-		return nil, errors.New("its body can be read only once")
-	}
-	tooLarge := errors.New("its body is too large")
-	if o.ContentLength > policy.MaxKept {
-		return nil, tooLarge
-	}
-	body, err := o.GetBody()
-	if err != nil {
-		return nil, err
-	}
-	defer body.Close()
-	data, err := io.ReadAll(io.LimitReader(body, policy.MaxKept+1))
-	if len(data) > policy.MaxKept {
-		return nil, tooLarge
-	}
-	return data, err
 }
 
 func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
@@ -79,7 +57,7 @@ func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
 	return out, true
 }
 
-func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)) {
+func (*transport) Keep(out outgoing, resp *http.Response, keep func(adapter.Kept)) {
 	kept, ok := storable(out.Request, resp)
 	if !ok {
 		keep(kept)
@@ -97,13 +75,13 @@ func (*transport) Keep(out outgoing, resp *http.Response, keep func(policy.Kept)
 
 // storable applies HTTP's caching rules, and returns the ages that they give.
 // An answer that is fit only for identical requests in flight is never stale.
-func storable(req *http.Request, resp *http.Response) (kept policy.Kept, ok bool) {
+func storable(req *http.Request, resp *http.Response) (kept adapter.Kept, ok bool) {
 	if first(resp.Header, policy.HeaderFallback) == string(policy.FallbackStatic) {
-		return policy.Kept{Inconclusive: true}, false
+		return adapter.Kept{Inconclusive: true}, false
 	}
 	control := parseCacheControl(resp.Header)
 	if resp.StatusCode < http.StatusOK || control.noStore || control.private ||
-		resp.ContentLength > policy.MaxKept || len(resp.Trailer) > 0 ||
+		resp.ContentLength > adapter.MaxKept || len(resp.Trailer) > 0 ||
 		namesEvents(resp.Header, "Content-Type") {
 		return kept, false
 	}
@@ -130,7 +108,7 @@ var cacheable = []int{
 	http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect,
 }
 
-func (*transport) Restore(out outgoing, kept policy.Kept, served policy.Served) reply {
+func (*transport) Restore(out outgoing, kept adapter.Kept, served policy.Served) reply {
 	copied := kept.Copy.(*stored)
 	resp := newResponse(out.Request, copied.status, copied.header.Thaw(), copied.body)
 	if served.Kind != "" {
@@ -162,9 +140,9 @@ type recorder struct {
 	// reading is held through each Read.
 	reading sync.Mutex
 	stored  *stored
-	kept    policy.Kept
+	kept    adapter.Kept
 	// keep is nil once it has been called.
-	keep func(policy.Kept)
+	keep func(adapter.Kept)
 }
 
 func (r *recorder) Read(p []byte) (int, error) {
@@ -173,23 +151,23 @@ func (r *recorder) Read(p []byte) (int, error) {
 	n, err := r.ReadCloser.Read(p)
 	switch {
 	case r.keep == nil:
-	case len(r.stored.body)+n > policy.MaxKept:
-		r.finish(policy.Kept{})
+	case len(r.stored.body)+n > adapter.MaxKept:
+		r.finish(adapter.Kept{})
 	default:
 		r.stored.body = append(r.stored.body, p[:n]...)
 		if errors.Is(err, io.EOF) || int64(len(r.stored.body)) == r.length {
 			r.kept.Size += cap(r.stored.body)
 			r.finish(r.kept)
 		} else if err != nil {
-			r.finish(policy.Kept{Inconclusive: true})
+			r.finish(adapter.Kept{Inconclusive: true})
 		}
 	}
 	return n, err
 }
 
-func (r *recorder) finish(kept policy.Kept) {
+func (r *recorder) finish(kept adapter.Kept) {
 	r.keep(kept)
-	r.keep, r.stored, r.kept = nil, nil, policy.Kept{}
+	r.keep, r.stored, r.kept = nil, nil, adapter.Kept{}
 }
 
 // Close reads the little that may be left, since a JSON decoder stops at the
@@ -199,14 +177,14 @@ func (r *recorder) Close() error {
 		unfinished := r.keep != nil
 		r.reading.Unlock()
 		if unfinished {
-			drain(r, r.ReadCloser, 64<<10, 5*time.Millisecond)
+			drain(r, r.ReadCloser, drainBytes, 5*time.Millisecond)
 		}
 	}
 	err := r.ReadCloser.Close()
 	r.reading.Lock()
 	defer r.reading.Unlock()
 	if r.keep != nil {
-		r.finish(policy.Kept{Inconclusive: true})
+		r.finish(adapter.Kept{Inconclusive: true})
 	}
 	return err
 }

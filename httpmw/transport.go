@@ -1,17 +1,19 @@
 package httpmw
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"net/http"
 	"strconv"
-	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/policy"
@@ -19,7 +21,7 @@ import (
 
 // Transport returns a RoundTripper that puts the outbound policy on base, or on
 // http.DefaultTransport if base is nil. A local refusal is a *policy.Rejection.
-// A call holds its permits until its response body is read to the end or closed.
+// A call holds its permit until its response body is read to the end or closed.
 // As under http.Client.Timeout, the context of Response.Request ends then too.
 func Transport(engine *policy.Engine, base http.RoundTripper, opts ...Option) http.RoundTripper {
 	if base == nil {
@@ -61,55 +63,46 @@ type transport struct {
 	defaults map[string]func(*http.Request, error) (*http.Response, error)
 	// id keeps one client's stored answers from another, whose base may hold
 	// other credentials.
-	id      string
-	lookout lookout
+	id          string
+	leakWatcher leakWatcher
 }
 
 // outgoing is a request, across its attempts.
 type outgoing struct {
 	*http.Request
-	// bodyTaken is nil if there is no body, and set once an attempt has the original.
-	bodyTaken *atomic.Bool
+	// body is nil if there is none.
+	body *requestBody
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	out := outgoing{Request: req}
+	out := outgoing{Request: req, body: newRequestBody(req)}
 	host, port := match.Target(req.URL)
-	call := policy.Call{HasDefault: t.defaults != nil, ImpliedPort: port}
+	call := adapter.Call{Outlives: true, HasDefault: t.defaults != nil, ImpliedPort: port}
 	describe(&call, req, host)
 	if classify.Request(req.Method, nil) == classify.Unsafe {
 		call.Idempotent = classify.Request(req.Method, req.Header) != classify.Unsafe ||
 			req.Context().Value(idempotentKey{}) == *req.URL
 	}
-	if req.Body != nil && req.Body != http.NoBody {
+	if out.body != nil {
 		// Trailers are written as the body is read, so attempts cannot share them.
-		out.bodyTaken, call.Once = new(atomic.Bool), req.GetBody == nil || len(req.Trailer) > 0
-		defer out.closeUnsentBody()
+		call.Once = req.GetBody == nil || len(req.Trailer) > 0
+		defer out.body.closeUnsent()
 	}
 	call.Stream = len(req.Header["Upgrade"]) > 0 || namesEvents(req.Header, "Accept")
-
 	if from := req.Response; from != nil && from.Request != nil {
-		// A deadline that is only the caller's own, which may lift, is known already.
-		callers, _ := req.Context().Deadline()
-		if at, ok := from.Request.Context().Deadline(); ok && !at.Equal(callers) {
+		if at, ok := from.Request.Context().Deadline(); ok {
 			call.Timeout, call.HasTimeout = time.Until(at), true
 		}
 	}
 
-	reply := policy.Send(req.Context(), t.engine, &call, out, t)
+	reply := adapter.Send(req.Context(), t.engine, &call, out, t)
 	if reply.Err != nil {
 		return nil, reply.Err
 	}
-	if reply.Lease != nil {
-		return t.hold(reply.Answer, reply.Lease), nil
+	if reply.Permit != nil {
+		return t.hold(req, reply.Answer, reply.Permit), nil
 	}
 	return reply.Answer, nil
-}
-
-func (o outgoing) closeUnsentBody() {
-	if !o.bodyTaken.Swap(true) {
-		_ = o.Body.Close()
-	}
 }
 
 // CloseIdleConnections passes on http.Client's call.
@@ -119,52 +112,54 @@ func (t *transport) CloseIdleConnections() {
 	}
 }
 
-type reply = policy.Reply[*http.Response]
+type reply = adapter.Reply[*http.Response]
 
-func (t *transport) Send(ctx context.Context, out outgoing, attempt policy.Attempt) reply {
+// smallBody is the size up to which a body in memory is sent at once, and is faster
+// left unwrapped.
+const smallBody = 64 << 10
+
+func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Attempt) reply {
 	req := out.WithContext(ctx)
 	req.Header = tell(out.Request, &attempt)
-	if out.bodyTaken != nil {
-		if out.bodyTaken.Swap(true) {
-			var err error
-			if req.Body, err = out.GetBody(); err != nil {
-				return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
-			}
+	if out.body != nil {
+		inMemory := out.body.independent
+		body, err := out.body.open()
+		if err != nil {
+			return reply{Err: err, Result: classify.Error(err), CallersFault: true}
 		}
-		// A small body in memory is sent at once, and is faster left unwrapped.
-		if out.GetBody == nil || req.ContentLength <= 0 || req.ContentLength > 64<<10 {
-			req.Body = &upload{ReadCloser: req.Body, ctx: ctx, clock: attempt.Clock, length: req.ContentLength}
+		req.Body = body
+		if !inMemory || req.ContentLength <= 0 || req.ContentLength > smallBody {
+			req.Body = &upload{ReadCloser: body, ctx: ctx, clock: attempt.Clock, length: req.ContentLength}
+		}
+		req.GetBody = out.body.get
+		if req.GetBody != nil && !inMemory {
+			req.GetBody = out.body.open
 		}
 	}
 
 	resp, err := t.base.RoundTrip(req)
 	if err != nil {
-		if stalled(req) || unsendable(req, err) {
-			// It is the caller's own doing, which a caller's client can bring about.
-			return reply{Err: err, Result: classify.Result{Class: classify.Ignored, Status: classify.NoStatus}}
-		}
-		return reply{Err: err, Result: classify.Error(err)}
+		return failedReply(req, err)
 	}
 	if resp.Body == nil {
 		resp.Body = http.NoBody
 	}
-	r := reply{Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody}
-	r.Stream = resp.ContentLength < 0 && namesEvents(resp.Header, "Content-Type")
-	if resp.StatusCode == http.StatusGatewayTimeout && stalled(req) {
-		r.Result.Class, r.Result.Retry = classify.Ignored, false
+	return reply{
+		Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody,
+		Stream:       resp.ContentLength < 0 && namesEvents(resp.Header, "Content-Type"),
+		CallersFault: resp.StatusCode == http.StatusGatewayTimeout && stalled(req),
 	}
-	return r
 }
 
 // Copy lets an attempt that lost a race outlive the caller's hold on its request.
-func (*transport) Copy(out outgoing) outgoing {
+func (*transport) Copy(out outgoing) (outgoing, bool) {
 	out.Request = out.Clone(out.Context())
-	return out
+	return out, out.body.share()
 }
 
 // tell returns the request's headers with what the peer is to know of an attempt.
-func tell(req *http.Request, attempt *policy.Attempt) http.Header {
-	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (policy.Scrub{}) && !attempt.Racing {
+func tell(req *http.Request, attempt *adapter.Attempt) http.Header {
+	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (adapter.Scrub{}) && !attempt.Racing {
 		return req.Header
 	}
 	header := maps.Clone(req.Header)
@@ -173,14 +168,6 @@ func tell(req *http.Request, attempt *policy.Attempt) http.Header {
 	}
 	if attempt.Timeout > 0 {
 		header[headerTimeout] = []string{strconv.FormatInt(max(attempt.Timeout.Milliseconds(), 1), 10)}
-		delete(header, headerBodyTimeout) // A proxy may have copied its caller's.
-	}
-	if attempt.Lifts {
-		whole := "none"
-		if attempt.Whole > 0 {
-			whole = strconv.FormatInt(attempt.Whole.Milliseconds(), 10)
-		}
-		header[headerBodyTimeout] = []string{whole}
 	}
 	if attempt.Retry > 0 {
 		header.Set(policy.HeaderRetryAttempt, strconv.Itoa(attempt.Retry))
@@ -228,14 +215,41 @@ func (*transport) Fail(out outgoing, status classify.Status) reply {
 	return reply{Answer: resp, Result: result(resp)}
 }
 
-// Discard drains a little, because HTTP/1 drops a connection whose body was not
-// read to its end. An endless or trickling body is cut off.
-func (*transport) Discard(resp *http.Response) {
+// HTTP/1 drops a connection whose body was not read to its end, so a response that
+// nobody wants is read this far, and for this long.
+const (
+	drainBytes = 64 << 10
+	drainTime  = 50 * time.Millisecond
+)
+
+func (*transport) Discard(resp *http.Response) { discard(resp) }
+
+func discard(resp *http.Response) {
 	if resp.ProtoMajor < 2 && resp.StatusCode != http.StatusSwitchingProtocols {
-		drain(resp.Body, resp.Body, 64<<10, 50*time.Millisecond)
+		drain(resp.Body, resp.Body, drainBytes, drainTime)
 	}
 	_ = resp.Body.Close()
 }
+
+// Detach takes an error's body into memory. One that is endless or trickles is cut
+// off, and ends in an error.
+func (*transport) Detach(resp *http.Response) *http.Response {
+	body := resp.Body
+	defer body.Close()
+	timer := time.AfterFunc(drainTime, func() { _ = body.Close() })
+	defer timer.Stop()
+	var kept bytes.Buffer
+	var rest io.Reader = http.NoBody
+	if _, err := io.CopyN(&kept, body, drainBytes); !errors.Is(err, io.EOF) {
+		rest = cutShort{}
+	}
+	resp.Body = io.NopCloser(io.MultiReader(&kept, rest))
+	return resp
+}
+
+type cutShort struct{}
+
+func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
 func drain(from io.Reader, body io.Closer, most int64, patience time.Duration) {
 	timer := time.AfterFunc(patience, func() { _ = body.Close() })

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/wire/clientaddr"
 	"github.com/spillway/spillway/policy"
@@ -16,9 +17,11 @@ import (
 
 const (
 	headerTimeout = "X-Request-Timeout-Ms"
-	// headerBodyTimeout says that headerTimeout lifts once the response begins,
-	// and holds the milliseconds for all of it, or "none".
-	headerBodyTimeout  = "X-Body-Timeout-Ms"
+	// headerEnvoyTimeout is on a clock that starts after the upload, and may stop at
+	// the response's headers. So it is no deadline.
+	headerEnvoyTimeout = "X-Envoy-Expected-Rq-Timeout-Ms"
+	// headerDownstream marks a failure that came of a refusal further down the chain.
+	headerDownstream   = "X-Rejected-Downstream"
 	headerShouldRetry  = "X-Should-Retry"
 	headerRejectReason = "X-Reject-Reason"
 	headerRetryAfter   = "Retry-After"
@@ -40,8 +43,8 @@ func (m message) Peer(context.Context) netip.Addr    { return clientaddr.Parse(m
 func (message) Safety(method string) classify.Safety { return classify.Request(method, nil) }
 
 // describe fills in what both directions read from a request.
-func describe(call *policy.Call, r *http.Request, host string) {
-	call.Protocol, call.Message = policy.HTTP, message{r}
+func describe(call *adapter.Call, r *http.Request, host string) {
+	call.Protocol, call.Message, call.Resource = policy.HTTP, message{r}, true
 	call.Target, call.Method, call.Path, call.Query = host, r.Method, r.URL.EscapedPath(), r.URL.RawQuery
 	if call.Method == "" {
 		call.Method = http.MethodGet
@@ -74,13 +77,23 @@ func timeout(header http.Header) (shortest time.Duration, found bool) {
 	for _, value := range header["Grpc-Timeout"] {
 		note(grpcTimeout(value))
 	}
-	for _, name := range [...]string{"Connect-Timeout-Ms", "X-Envoy-Expected-Rq-Timeout-Ms"} {
-		for _, value := range header[name] {
-			d, ok := classify.Count(value, time.Millisecond)
-			note(d, ok && d > 0) // Envoy's zero is no timeout, and Connect has no zero.
-		}
+	for _, value := range header["Connect-Timeout-Ms"] {
+		d, ok := classify.Count(value, time.Millisecond)
+		note(d, ok && d > 0) // Connect has no zero.
 	}
 	return shortest, found
+}
+
+// describeTime fills in how long an inbound request's caller waits.
+func describeTime(call *adapter.Call, header http.Header) {
+	call.Timeout, call.HasTimeout = timeout(header)
+	if values := header[headerEnvoyTimeout]; len(values) > 0 {
+		call.Patience, _ = classify.Count(values[0], time.Millisecond)
+	}
+	// The timeout of an upgrade is for its handshake, as in net/http's client.
+	if call.Timeout >= time.Millisecond && len(header["Upgrade"]) > 0 {
+		call.Patience, call.HasTimeout = call.Timeout, false
+	}
 }
 
 func grpcTimeout(value string) (time.Duration, bool) {
@@ -101,6 +114,7 @@ func result(resp *http.Response) classify.Result {
 	if resp.StatusCode >= http.StatusBadRequest {
 		signals.Reason = rejectReason(resp.Header)
 		signals.Stop = strings.EqualFold(first(resp.Header, headerShouldRetry), "false")
+		signals.Downstream = len(resp.Header[headerDownstream]) > 0
 		if value := first(resp.Header, headerRetryAfter); value != "" {
 			signals.Wait, signals.HasWait = classify.RetryAfter(value, time.Now())
 		}

@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -70,14 +71,12 @@ func TestTimeoutsShowInTheContext(t *testing.T) {
 	each(t, kinds, func(t *testing.T, k kind) {
 		shows(t, k, outbound(t, "timeout: 10s"), engine(t, "{}"), 10*time.Second)
 		shows(t, k, nil, inbound(t, "timeout: 10s"), 10*time.Second)
+		shows(t, k, engine(t, "{}"), engine(t, "{}"), -1)
+		told := time.Minute // Only a call that ends with its answer can be told of attempt_timeout.
 		if k == unary {
-			shows(t, k, engine(t, "{}"), engine(t, "{}"), 30*time.Second)
-		} else {
-			shows(t, k, engine(t, "{}"), engine(t, "{}"), -1)
+			told = 10 * time.Second
 		}
-	})
-	each(t, oneShot, func(t *testing.T, k kind) {
-		shows(t, k, outbound(t, "timeout: 1m, attempt_timeout: 10s"), engine(t, "{}"), 10*time.Second)
+		shows(t, k, outbound(t, "timeout: 1m, attempt_timeout: 10s"), engine(t, "{}"), told)
 	})
 }
 
@@ -87,7 +86,7 @@ func TestInboundTimeoutHeaders(t *testing.T) {
 	})
 	for _, test := range [][3]string{
 		{"X-Request-Timeout-Ms", "20000", "20s"}, {"Grpc-Timeout", "20S", "20s"}, {"Grpc-Timeout", "20000m", "20s"},
-		{"Connect-Timeout-Ms", "20000", "20s"}, {"X-Envoy-Expected-Rq-Timeout-Ms", "20000", "20s"},
+		{"Connect-Timeout-Ms", "20000", "20s"}, {"X-Envoy-Expected-Rq-Timeout-Ms", "20000", "1m0s"},
 		{"X-Envoy-Expected-Rq-Timeout-Ms", "0", "1m0s"}, {"Grpc-Timeout", "99999999H", "1m0s"},
 		{"X-Request-Timeout-Ms", "99999999999999999999", "1m0s"}, {"X-Request-Timeout-Ms", "soon", "1m0s"},
 	} {
@@ -164,15 +163,16 @@ func TestABodyOutlivesItsAttemptTimeoutBehindAProxy(t *testing.T) {
 	each(t, httpKinds, func(t *testing.T, k kind) {
 		proxying := engine(t, "{}")
 		toLeaf, leafURL := httpServer(t, k, proxying, engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			before := left(r.Context())
+			before, _ := r.Context().Deadline()
 			w.(http.Flusher).Flush()
 			time.Sleep(400 * time.Millisecond)
-			_, _ = fmt.Fprint(w, before < 270*time.Millisecond, left(r.Context()) > time.Second, left(r.Context()) < time.Minute)
+			after, _ := r.Context().Deadline()
+			_, _ = fmt.Fprint(w, before.Equal(after), left(r.Context()) > time.Second, left(r.Context()) < time.Minute)
 		}))
 		target, _ := url.Parse(leafURL)
 		proxy := &httputil.ReverseProxy{Transport: toLeaf.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }}
 		c, front := httpServer(t, k, outbound(t, "timeout: 1m, attempt_timeout: 300ms, retry: {attempts: 9}"), proxying, proxy)
-		equal(t, "shrunk, lifted and still bounded", fetch(c, request(t.Context(), http.MethodGet, front, nil)).body, "true true true")
+		equal(t, "unchanged, long and bounded", fetch(c, request(t.Context(), http.MethodGet, front, nil)).body, "true true true")
 	})
 }
 
@@ -185,7 +185,7 @@ func TestOneTimeoutCoversAllRedirects(t *testing.T) {
 	}))
 	base := c.Transport
 	c.Transport = httpmw.Transport(outbound(t, "timeout: 1m, attempt_timeout: 10s"), roundTripper(func(r *http.Request) (*http.Response, error) {
-		ms, _ := strconv.Atoi(r.Header.Get("X-Body-Timeout-Ms"))
+		ms, _ := strconv.Atoi(r.Header.Get("X-Request-Timeout-Ms"))
 		allowed = append(allowed, ms)
 		return base.RoundTrip(r)
 	}))
@@ -217,58 +217,6 @@ func TestAnInboundTimeoutEndsAStalledUpload(t *testing.T) {
 	})
 }
 
-func TestABodyCutByAnInboundTimeoutDoesNotLookWhole(t *testing.T) {
-	each(t, httpKinds, func(t *testing.T, k kind) {
-		c, url := httpServer(t, k, nil, inbound(t, "timeout: 200ms"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/late" {
-				<-r.Context().Done()
-			}
-			w.Header().Set("Content-Type", r.Header.Get("Accept"))
-			_, _ = io.WriteString(w, "some")
-			<-r.Context().Done()
-		}))
-		for _, test := range []struct {
-			path, accept string
-			broken       bool
-		}{{"/", "text/csv", true}, {"/", "text/event-stream", false}, {"/late", "text/csv", false}} {
-			a := fetch(c, request(t.Context(), http.MethodGet, url+test.path, nil, "Accept", test.accept))
-			if a.status != http.StatusOK || (a.err != nil) != test.broken || !test.broken && a.body != "some" {
-				t.Errorf("%+v: got %+v", test, a)
-			}
-		}
-	})
-}
-
-func TestARulesTimeoutHoldsUnderADeadlineThatLifts(t *testing.T) {
-	proxying := outbound(t, "timeout: 700ms")
-	toLeaf, leafURL := httpServer(t, http1, proxying, nil, http.HandlerFunc(headThenHang))
-	target, _ := url.Parse(leafURL)
-	proxy := &httputil.ReverseProxy{Transport: toLeaf.Transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }}
-	c, front := httpServer(t, http1, outbound(t, "attempt_timeout: 400ms"), proxying, proxy)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer time.AfterFunc(10*time.Second, cancel).Stop()
-	equal(t, "error", fetch(c, request(ctx, http.MethodGet, front, nil)).err, io.ErrUnexpectedEOF)
-}
-
-func TestContextsUnderADeadlineThatLiftsEndAsUsual(t *testing.T) {
-	serve := func(ctx context.Context, t *testing.T) (err error) {
-		handler := httpmw.Middleware(engine(t, "{}"))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			child, cancel := context.WithTimeout(r.Context(), time.Hour)
-			defer cancel()
-			<-child.Done()
-			err = child.Err()
-		}))
-		handler.ServeHTTP(httptest.NewRecorder(), request(ctx, http.MethodGet, "/", nil, "X-Request-Timeout-Ms", "400", "X-Body-Timeout-Ms", "none"))
-		return err
-	}
-	synctest.Test(t, func(t *testing.T) {
-		equal(t, "at the deadline", serve(t.Context(), t), context.DeadlineExceeded)
-		ctx, cancel := context.WithCancel(t.Context())
-		time.AfterFunc(100*time.Millisecond, cancel)
-		equal(t, "when the caller leaves", serve(ctx, t), context.Canceled)
-	})
-}
-
 func TestTheRestOfACutUploadIsNotServedAsARequest(t *testing.T) {
 	var hits atomic.Int64
 	_, url := httpServer(t, http1, nil, inbound(t, "timeout: 100ms"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -292,20 +240,20 @@ func TestTheRestOfACutUploadIsNotServedAsARequest(t *testing.T) {
 	equal(t, "requests", hits.Load(), 1)
 }
 
-func TestQueueingCountsAgainstADeadlineThatLifts(t *testing.T) {
+func TestEnvoysTimeoutBoundsQueueingAndEndsNoContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var had time.Duration
 		handler := httpmw.Middleware(inbound(t, "limits: [{rate: 2/s, algorithm: leaky_bucket, max_wait: 1s}]"))(
 			http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { had = left(r.Context()) }))
 		serve := func(ms string) int {
 			w := httptest.NewRecorder()
-			handler.ServeHTTP(w, request(t.Context(), http.MethodPost, "/", nil, "X-Request-Timeout-Ms", ms, "X-Body-Timeout-Ms", "none"))
+			handler.ServeHTTP(w, request(t.Context(), http.MethodPost, "/", nil, "X-Envoy-Expected-Rq-Timeout-Ms", ms))
 			return w.Code
 		}
 		equal(t, "the first", serve("100"), http.StatusOK)
 		equal(t, "one that cannot wait its turn", serve("100"), http.StatusTooManyRequests)
 		equal(t, "one that can", serve("800"), http.StatusOK)
-		equal(t, "its time left", had.Round(time.Millisecond), 300*time.Millisecond)
+		equal(t, "its time left", had, -1)
 	})
 }
 
@@ -321,51 +269,6 @@ func TestAFaultsDelayComesOffThePeersDeadline(t *testing.T) {
 	})
 }
 
-func TestAnUpgradeThatIsNotTakenKeepsItsDeadline(t *testing.T) {
-	for _, upgrade := range []string{"", "h2c"} {
-		t.Run("body/"+upgrade, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				var err error
-				h := httpmw.Middleware(inbound(t, ""))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					_, _ = io.WriteString(w, "[")
-					select {
-					case <-r.Context().Done():
-					case <-time.After(time.Hour):
-					}
-					err = r.Context().Err()
-				}))
-				headers := []string{"X-Request-Timeout-Ms", "100"}
-				if upgrade != "" {
-					headers = append(headers, "Upgrade", upgrade, "Connection", "Upgrade, HTTP2-Settings")
-				}
-				hit(h, "/", "192.0.2.1:1", headers...)
-				equal(t, "context of a plain 200", err, context.DeadlineExceeded)
-			})
-		})
-		t.Run("upload/"+upgrade, func(t *testing.T) {
-			freed := make(chan error, 1)
-			c, url := httpServer(t, http1, nil, inbound(t, ""), http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-				_, err := io.ReadAll(r.Body)
-				freed <- err
-			}))
-			pr, pw := io.Pipe()
-			defer pw.Close()
-			req := request(t.Context(), http.MethodPost, url, pr, "X-Request-Timeout-Ms", "300")
-			if upgrade != "" {
-				req.Header.Set("Upgrade", upgrade)
-			}
-			go fetch(c, req)
-			_, _ = pw.Write([]byte("x"))
-			select {
-			case err := <-freed:
-				equal(t, "error", err, context.DeadlineExceeded)
-			case <-time.After(20 * time.Second):
-				t.Error("the handler is still blocked on the upload")
-			}
-		})
-	}
-}
-
 func TestAFunctionThatTimedOutAnswers504(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, err := policy.Do(t.Context(), outbound(t, "timeout: 1s"), "f", func(ctx context.Context) (int, error) {
@@ -378,39 +281,73 @@ func TestAFunctionThatTimedOutAnswers504(t *testing.T) {
 	})
 }
 
-func TestALiftedDeadlineLiftsAfterARedirect(t *testing.T) {
-	for _, path := range []string{"/file", "/redirect"} {
-		t.Run(path, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				e := engine(t, "{}")
-				c := &http.Client{Transport: httpmw.Transport(e, roundTripper(func(r *http.Request) (*http.Response, error) {
-					if r.URL.Path == "/redirect" {
-						return canned(r, 302, nil, "Location", "/file"), nil
-					}
-					return canned(r, 200, &slowRows{r.Context(), 150}), nil
-				}))}
-				h := httpmw.Middleware(e)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-					resp, err := c.Do(request(r.Context(), http.MethodGet, "http://dep.test"+path, nil))
-					if err != nil {
-						t.Fatal(err)
-					}
-					defer resp.Body.Close()
-					w.WriteHeader(http.StatusOK)
-					_, _ = io.Copy(w, resp.Body)
-				}))
-				// What a caller with attempt_timeout: 1s sends.
-				w := hit(h, "/", "127.0.0.1:1", "X-Request-Timeout-Ms", "1000", "X-Body-Timeout-Ms", "none")
-				equal(t, "rows", strings.Count(w.Body.String(), "row"), 150)
-			})
+func TestEveryCutBodyIsAnError(t *testing.T) {
+	cut := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		status, _ := strconv.Atoi(r.URL.Path[1:])
+		w.Header().Set("Content-Type", r.Header.Get("Accept"))
+		w.WriteHeader(status)
+		headThenHang(w, r)
+	})
+	hidden := func(h http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			h.ServeHTTP(struct {
+				http.ResponseWriter
+				http.Flusher
+			}{w, w.(http.Flusher)}, r)
+		})
+	}
+	for _, test := range [][2]string{{"/200", "text/csv"}, {"/201", "text/csv"}, {"/206", "video/mp4"}, {"/200", "text/event-stream"}} {
+		virtual(t, httpKinds, func(t *testing.T, k kind) {
+			get := func(c *http.Client) answer {
+				return fetch(c, request(t.Context(), http.MethodGet, memoryURL+test[0], nil, "Accept", test[1]))
+			}
+			// The server is told 299 ms, and so ends the body just before the client would.
+			a := get(memoryHTTP(t, k, outbound(t, "timeout: 299900us"), engine(t, "{}"), cut))
+			if a.body != "begun" || !errors.Is(a.err, context.DeadlineExceeded) || !os.IsTimeout(a.err) {
+				t.Errorf("%v, at the caller's timeout: %+v", test, a)
+			}
+			own := httpmw.Middleware(inbound(t, "timeout: 200ms"))(cut)
+			for _, h := range []http.Handler{own, hidden(own)} {
+				if a := get(memoryHTTP(t, k, nil, nil, h)); a.err == nil {
+					t.Errorf("%v, at the server's timeout: %+v", test, a)
+				}
+			}
 		})
 	}
 }
 
-func TestACopyLiftsNoDeadlineBeforeItsFirstByte(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h := httpmw.Middleware(inbound(t, "timeout: 1h"))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, stall{r.Context()}) }))
-		start := time.Now()
-		hit(h, "/", "127.0.0.1:1", "X-Request-Timeout-Ms", "300", "X-Body-Timeout-Ms", "none")
-		equal(t, "time taken", time.Since(start), 300*time.Millisecond)
+func TestAnAnswerThatBeginsAfterTheDeadlineIsTheHandlersWord(t *testing.T) {
+	virtual(t, httpKinds, func(t *testing.T, k kind) {
+		c := memoryHTTP(t, k, nil, inbound(t, "timeout: 200ms"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			<-r.Context().Done()
+			_, _ = io.WriteString(w, "what there is")
+		}))
+		equal(t, "answer", fetch(c, request(t.Context(), http.MethodGet, memoryURL, nil)), answer{status: 200, body: "what there is"})
+	})
+}
+
+func TestAHandlersOwnTimeoutFiresAfterItsResponseBegins(t *testing.T) {
+	virtual(t, httpKinds, func(t *testing.T, k kind) {
+		c := memoryHTTP(t, k, outbound(t, "attempt_timeout: 100ms"), engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			own, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
+			defer cancel()
+			w.(http.Flusher).Flush()
+			<-own.Done()
+		}))
+		began := time.Now()
+		equal(t, "error", fetch(c, request(t.Context(), http.MethodGet, memoryURL, nil)).err, nil)
+		equal(t, "time taken", time.Since(began), 300*time.Millisecond)
+	})
+}
+
+func TestEnvoysTimeoutCutsNoUploadOrDownload(t *testing.T) {
+	virtual(t, httpKinds, func(t *testing.T, k kind) {
+		c := memoryHTTP(t, k, nil, engine(t, "{}"), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			n, _ := io.Copy(io.Discard, r.Body)
+			_, _ = io.Copy(struct{ io.Writer }{w}, &slowRows{r.Context(), int(n) * 10})
+		}))
+		upload := io.LimitReader(dawdler(200*time.Millisecond), 5)
+		a := fetch(c, request(t.Context(), http.MethodPost, memoryURL, upload, "X-Envoy-Expected-Rq-Timeout-Ms", "300"))
+		equal(t, "answer", a, answer{status: 200, body: strings.Repeat("row\n", 50)})
 	})
 }

@@ -236,7 +236,7 @@ type unwrapOnly struct{ http.ResponseWriter }
 
 func (u unwrapOnly) Unwrap() http.ResponseWriter { return u.ResponseWriter }
 
-func TestHijackThroughUnwrapLiftsTheHandshakeDeadline(t *testing.T) {
+func TestAnUpgradeHasNoHandshakeDeadline(t *testing.T) {
 	for _, wrapped := range []bool{false, true} {
 		t.Run(fmt.Sprint("wrapped=", wrapped), func(t *testing.T) {
 			bounded := make(chan bool, 1)

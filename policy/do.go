@@ -2,15 +2,10 @@ package policy
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"net/netip"
-	"strings"
-	"syscall"
 
+	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/fallback/snapshot"
+	"github.com/spillway/spillway/internal/engine"
 )
 
 // Do calls fn under the outbound rule whose `func:` matches name. fn must
@@ -18,7 +13,7 @@ import (
 // Its errors mean what classify.Error says. Keep ids out of name: each name has
 // its own breaker and metrics.
 func Do[T any](ctx context.Context, e *Engine, name string, fn func(context.Context) (T, error)) (T, error) {
-	reply := Send(ctx, e, &Call{Protocol: Func, Method: name}, function[T]{fn: fn}, funcCarrier[T]{})
+	reply := engine.Send(ctx, e.core(), &Call{Protocol: Func, Method: name, Program: true}, function[T]{fn: fn}, funcTransport[T]{})
 	return reply.Answer, reply.Err
 }
 
@@ -40,13 +35,17 @@ type Options[T any] struct {
 	Default func(ctx context.Context, cause error) (T, error)
 }
 
+// Served says which fallback answered a call, and the Age of a stale answer. It
+// is zero if none did.
+type Served = contract.Served
+
 // DoWith is Do with options. It also says which fallback answered, if one did.
 func DoWith[T any](ctx context.Context, e *Engine, name string, fn func(context.Context) (T, error), opts Options[T]) (T, Served, error) {
-	call := Call{Protocol: Func, Method: name, Idempotent: opts.Idempotent, Cost: opts.Cost, HasDefault: opts.Default != nil}
+	call := Call{Protocol: Func, Method: name, Program: true, Idempotent: opts.Idempotent, Cost: opts.Cost, HasDefault: opts.Default != nil}
 	if opts.Payload != nil && opts.Key != "" {
 		call.Message = keyMessage(opts.Key)
 	}
-	reply := Send(ctx, e, &call, function[T]{fn, name, opts}, funcCarrier[T]{})
+	reply := engine.Send(ctx, e.core(), &call, function[T]{fn, name, opts}, funcTransport[T]{})
 	return reply.Answer, reply.Served, reply.Err
 }
 
@@ -63,99 +62,15 @@ type idempotencyKey struct{}
 // the rule of its name. The call's Body is the Payload.
 func FuncReplayer(e *Engine, fn func(context.Context, QueuedCall) error) Replayer {
 	return NewReplayer(Func, func(ctx context.Context, queued QueuedCall) (classify.Result, error) {
-		call := Call{Protocol: Func, Method: queued.Method, Idempotent: true, Message: keyMessage(queued.Key)}
+		call := Call{Protocol: Func, Method: queued.Method, Program: true, Idempotent: true, Message: keyMessage(queued.Key)}
 		replay := func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx, queued) }
-		reply := Send(ctx, e, &call, function[struct{}]{fn: replay}, funcCarrier[struct{}]{})
+		reply := engine.Send(ctx, e.core(), &call, function[struct{}]{fn: replay}, funcTransport[struct{}]{})
 		return reply.Result, reply.Err
 	})
 }
 
-// keyMessage is a Message that holds only an idempotency key.
-type keyMessage string
-
-func (k keyMessage) Values(_ context.Context, name string) []string {
-	if name == HeaderIdempotencyKey {
-		return []string{string(k)}
-	}
-	return nil
+// NewReplayer makes a Replayer of a function that sends a queued call of one
+// protocol through its adapter. No fallback answers such a call.
+func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (classify.Result, error)) Replayer {
+	return engine.NewReplayer(protocol, send)
 }
-func (keyMessage) Peer(context.Context) netip.Addr { return netip.Addr{} }
-func (keyMessage) Safety(string) classify.Safety   { return classify.Unsafe }
-
-type function[T any] struct {
-	fn   func(context.Context) (T, error)
-	name string
-	Options[T]
-}
-
-// funcCarrier adapts functions to the pipeline.
-type funcCarrier[T any] struct{}
-
-func (funcCarrier[T]) Send(ctx context.Context, f function[T], attempt Attempt) (reply Reply[T]) {
-	if attempt.Key != "" {
-		ctx = context.WithValue(ctx, idempotencyKey{}, attempt.Key)
-	}
-	if reply.Answer, reply.Err = f.fn(ctx); reply.Err != nil {
-		reply.Result = classify.Error(reply.Err)
-	}
-	return reply
-}
-
-func (funcCarrier[T]) Fail(_ function[T], status classify.Status) Reply[T] {
-	if status == classify.NoStatus {
-		err := fmt.Errorf("spillway: injected fault: %w", syscall.ECONNRESET)
-		return Reply[T]{Err: err, Result: classify.Error(err)}
-	}
-	return Reply[T]{Err: fmt.Errorf("spillway: injected fault: %v", status), Result: classify.Answer(status, classify.Signals{})}
-}
-
-func (funcCarrier[T]) Discard(T) {}
-
-func (funcCarrier[T]) Identify(_ context.Context, f function[T], print *Fingerprint) bool {
-	print.Add(f.Key)
-	return f.Key != ""
-}
-
-func (funcCarrier[T]) AsSent(f function[T], _ T) (function[T], bool) { return f, false }
-
-// boxed keeps a nil answer apart from no answer.
-type boxed[T any] struct{ value T }
-
-func (funcCarrier[T]) Keep(_ function[T], answer T, keep func(Kept)) {
-	kept := Kept{Why: "the value is too large, or refers to itself"}
-	if clone, size, ok := snapshot.Of(answer, MaxKept); ok {
-		kept = Kept{Copy: boxed[T]{clone}, Size: size}
-	}
-	keep(kept)
-}
-
-func (funcCarrier[T]) Restore(_ function[T], kept Kept, _ Served) Reply[T] {
-	box, ok := kept.Copy.(boxed[T])
-	if !ok {
-		return Reply[T]{Err: errors.New("the answer is of another type")}
-	}
-	clone, _, _ := snapshot.Of(box.value, MaxKept)
-	return Reply[T]{Answer: clone}
-}
-
-func (funcCarrier[T]) Static(ctx context.Context, f function[T], _ string, static *Static, cause error) (reply Reply[T], ok bool, err error) {
-	switch {
-	case f.Default != nil:
-		reply.Answer, err = f.Default(ctx, cause)
-		return reply, err == nil, nil
-	case static != nil && static.Body != "":
-		decoder := json.NewDecoder(strings.NewReader(static.Body))
-		decoder.DisallowUnknownFields()
-		err = decoder.Decode(&reply.Answer)
-	}
-	return reply, static != nil, err
-}
-
-func (funcCarrier[T]) Queued(_ context.Context, f function[T]) (QueuedCall, error) {
-	if f.Payload == nil {
-		return QueuedCall{}, errors.New("it has no Payload; use DoWith")
-	}
-	return QueuedCall{Method: f.name, Body: f.Payload}, nil
-}
-
-func (funcCarrier[T]) Accepted(function[T]) Reply[T] { return Reply[T]{Err: ErrQueued} }

@@ -1,133 +1,71 @@
-// Package policy holds a policy's types, and the engine that enforces it.
-//
-// Load a policy with [Open], [Follow] or [New]. Hand the engine to the adapters
-// in grpcint and httpmw, and protect any other call with [Do]. [Send] and
-// [Engine.Admit] are the two pipelines that all of those run; you need them
-// only to adapt another transport.
 package policy
 
 import (
 	"context"
-	"hash/maphash"
 	"log/slog"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"github.com/spillway/spillway/internal/bulkhead"
-	"github.com/spillway/spillway/internal/fallback"
-	"github.com/spillway/spillway/internal/limit"
-	"github.com/spillway/spillway/internal/shared"
-	"github.com/spillway/spillway/internal/shed"
+	"github.com/spillway/spillway/internal/engine"
+	"github.com/spillway/spillway/observe"
 )
 
 // Engine enforces one policy at a time. It is safe for concurrent use.
-type Engine struct {
-	options
-	clock
-	seed maphash.Seed
-	// current holds the settings. All below it is state, which outlives them.
-	current atomic.Pointer[compiled]
-
-	routes    [len(routeKinds)]routeTable
-	limiters  shared.Registry[string, limiter]
-	bulkheads shared.Registry[string, bulkhead.Bulkhead]
-	targets   shared.Registry[string, target]
-	keys      limit.Table
-	shedder   *shed.Shedder
-	answers   *fallback.Cache
-	// storeFailed is when the store last failed, or 0 while it works.
-	storeFailed atomic.Int64
-
-	life      context.Context
-	end       context.CancelFunc
-	following sync.WaitGroup
-	stopStore func()
-	closeOnce sync.Once
-
-	// applying orders changes of policy. No call takes it.
-	applying sync.Mutex
-	checks   map[Protocol]func(Config) error
-	timer    *time.Timer
-	// orphans keeps what a dropped route had spent, for a pattern that takes its place.
-	orphans map[*limiter]bool
-
-	historyMu sync.Mutex
-	policy    PolicyStatus
-	trips     []Trip
-}
+type Engine engine.Engine
 
 // New returns an engine that enforces cfg.
 func New(cfg Config, opts ...Option) (*Engine, error) {
 	e := newEngine(opts)
-	if _, err := e.install(cfg, Document{Name: "code"}); err != nil {
-		e.release()
+	if err := e.core().Start(cfg, fromCode); err != nil {
+		e.core().Abort()
 		return nil, err
 	}
-	e.start()
 	return e, nil
 }
 
+// fromCode is the origin of a policy that was given to New or Apply.
+var fromCode = engine.Origin{Source: "code"}
+
 func newEngine(opts []Option) *Engine {
-	e := &Engine{
-		options: options{log: slog.Default(), staleBytes: 64 << 20},
-		seed:    maphash.MakeSeed(),
-		shedder: shed.New(),
-		checks:  map[Protocol]func(Config) error{},
-		orphans: map[*limiter]bool{},
-	}
-	e.startClock()
+	o := options{Options: engine.Options{Log: slog.Default(), StaleBytes: defaultStaleBytes}}
 	for _, opt := range opts {
-		opt(&e.options)
+		opt(&o)
 	}
-	for i := range e.routes {
-		e.routes[i].init()
+	e := new(Engine)
+	for _, observer := range o.observers {
+		o.Observers = append(o.Observers, func(ctx context.Context, event observe.Event) {
+			observer.Observe(ctx, observe.From(e, &event))
+		})
 	}
-	e.answers = fallback.NewCache(e.staleBytes)
-	e.life, e.end = context.WithCancel(context.Background())
+	e.core().Init(o.Options)
 	return e
 }
 
-// start runs once the first policy is in force.
-func (e *Engine) start() {
-	if e.store != nil {
-		e.stopStore = e.store.Start(e.current.Load().Service)
-	}
-	e.emit(e.life, Event{Kind: EventStart})
-}
+func (e *Engine) core() *engine.Engine { return (*engine.Engine)(e) }
+
+// Apply puts cfg in force, or returns its faults and changes nothing. Open
+// breakers, spent tokens and calls in flight are kept.
+func (e *Engine) Apply(cfg Config) error { return e.core().Reload(cfg, fromCode) }
+
+// Config returns the policy in force, as it was written. Its maps, slices and
+// pointers are shared: copy those that you change before you Apply it.
+func (e *Engine) Config() Config { return e.core().Policy().Written }
+
+// Enabled reports whether a switch is on. One that the policy lacks is off.
+func (e *Engine) Enabled(name string) bool { return e.core().Policy().Switches[name] }
+
+// Status returns a snapshot of the engine. It takes no lock for longer than a
+// moment, and its cost grows with the number of routes.
+func (e *Engine) Status() Status { return e.core().Status() }
+
+// Logger returns the log that the engine and its adapters write to.
+func (e *Engine) Logger() *slog.Logger { return e.core().Logger() }
 
 // Close stops following the policy's source, and ends the engine's goroutines.
 // Calls that come later, as they do while a server drains, are still protected
 // by the last policy. It always returns nil.
 func (e *Engine) Close() error {
-	e.closeOnce.Do(func() {
-		e.release()
-		e.emit(context.Background(), Event{Kind: EventStop})
-	})
+	e.core().Close()
 	return nil
 }
 
-func (e *Engine) release() {
-	e.end()
-	e.following.Wait()
-	e.applying.Lock()
-	e.stopTimer()
-	e.applying.Unlock()
-	e.shedder.Close()
-	if e.stopStore != nil {
-		e.stopStore()
-	}
-}
-
 // Done is closed by Close.
-func (e *Engine) Done() <-chan struct{} { return e.life.Done() }
-
-// Config returns the policy in force, as it was written. Its maps, slices and
-// pointers are shared: copy those that you change before you Apply it.
-func (e *Engine) Config() Config { return e.current.Load().written }
-
-// Enabled reports whether a switch is on. One that the policy lacks is off.
-func (e *Engine) Enabled(name string) bool { return e.current.Load().Switches[name] }
-
-// Logger returns the log that the engine and its adapters write to.
-func (e *Engine) Logger() *slog.Logger { return e.log }
+func (e *Engine) Done() <-chan struct{} { return e.core().Done() }

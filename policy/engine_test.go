@@ -88,7 +88,7 @@ func TestTheDeadlineThatACallGets(t *testing.T) {
 		defaults      string
 		caller, given time.Duration
 	}{
-		{"", 0, 30 * time.Second}, {"", 1000 * ms, 900 * ms}, {"", time.Minute, time.Minute - 250*ms}, {"", 5 * ms, 4 * ms},
+		{"", 0, 0}, {"", 1000 * ms, 900 * ms}, {"", time.Minute, time.Minute - 250*ms}, {"", 5 * ms, 4 * ms},
 		{"timeout: 2s", 0, 2000 * ms}, {"timeout: 2s", 1000 * ms, 900 * ms}, {"timeout: 2s", time.Minute, 2000 * ms},
 		{"timeout: 2s, attempt_timeout: 50ms", 0, 50 * ms}, {"timeout: off", 0, 0}, {"timeout: off, attempt_timeout: 1s", 0, 1000 * ms},
 	} {
@@ -237,4 +237,13 @@ func TestStaleMemoryIsCapped(t *testing.T) {
 func TestAnObserversPanicDoesNotFailTheCall(t *testing.T) {
 	bubble(t, "", func(r rig) { want(r, "error", r.call(0, nil), nil) },
 		policy.WithObserver(policy.ObserverFunc(func(context.Context, policy.Event) { panic("bug") })))
+}
+
+func parsedPolicy(t *testing.T, text string) policy.Config {
+	t.Helper()
+	cfg, err := policy.Parse([]byte(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return cfg
 }

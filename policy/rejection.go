@@ -1,54 +1,21 @@
 package policy
 
-import (
-	"context"
-	"errors"
-	"time"
-)
+import "github.com/spillway/spillway/adapter/contract"
 
-// ErrRejected matches every *Rejection in errors.Is.
-var ErrRejected = errors.New("spillway: rejected")
+// Rejection is the error for a call that this process refused. Its Reason says
+// why, its Rule names the rule, and its RetryAfter is the least time worth
+// waiting, or zero if trying again will not help.
+type Rejection = contract.Rejection
 
-// Reason says why a call was refused. Its value is what goes on the wire.
-type Reason string
+// ErrRejected matches every *[Rejection] in errors.Is.
+var ErrRejected = contract.ErrRejected
 
-// The reasons.
+// The headers that services running Spillway exchange. gRPC metadata has the
+// same names, in lower case.
 const (
-	RateLimited      Reason = "rate_limited"
-	Overloaded       Reason = "overloaded"
-	BulkheadFull     Reason = "bulkhead_full"
-	SwitchedOff      Reason = "switched_off"
-	ReadOnly         Reason = "read_only"
-	DeadlineTooShort Reason = "deadline_too_short"
-	BreakerOpen      Reason = "breaker_open"
-	Throttled        Reason = "throttled"
+	HeaderRetryAttempt   = contract.HeaderRetryAttempt
+	HeaderPriority       = contract.HeaderPriority
+	HeaderCaller         = contract.HeaderCaller
+	HeaderFallback       = contract.HeaderFallback
+	HeaderIdempotencyKey = contract.HeaderIdempotencyKey
 )
-
-var reasons = [...]Reason{
-	RateLimited, Overloaded, BulkheadFull, SwitchedOff, ReadOnly, DeadlineTooShort, BreakerOpen, Throttled,
-}
-
-// Rejection is the error for a call that this process refused.
-type Rejection struct {
-	Reason Reason
-	// Rule names the rule that the call matched, or is "default".
-	Rule string
-	// RetryAfter is the least time worth waiting. Zero means that trying again
-	// will not help.
-	RetryAfter time.Duration
-	// Rate is the limit that refused a RateLimited call.
-	Rate Rate
-}
-
-func (r *Rejection) Error() string {
-	return "spillway: call rejected: " + string(r.Reason) + " (rule " + r.Rule + ")"
-}
-
-// Is makes errors.Is(err, ErrRejected) hold. A call that had no time left
-// matches context.DeadlineExceeded too, as it would without a policy.
-func (r *Rejection) Is(target error) bool {
-	return target == ErrRejected || target == context.DeadlineExceeded && r.Timeout()
-}
-
-// Timeout is what url.Error and os.IsTimeout ask for.
-func (r *Rejection) Timeout() bool { return r.Reason == DeadlineTooShort }

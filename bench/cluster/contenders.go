@@ -11,6 +11,7 @@ import (
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/policy"
 	"github.com/spillway/spillway/redisx"
@@ -75,10 +76,8 @@ var (
 	inbound = direction{
 		"inbound: {rules: [{grpc: shop.Catalog/Get, shed: off, limits: [%s]}]}",
 		func(ctx context.Context, engine *policy.Engine) bool {
-			admission, _ := engine.Admit(ctx, &policy.Call{Protocol: policy.GRPC, Method: "shop.Catalog/Get"})
-			if admission != nil {
-				admission.Done(classify.OK)
-			}
+			_, admission, _ := adapter.Admit(ctx, engine, &adapter.Call{Protocol: policy.GRPC, Method: "shop.Catalog/Get"})
+			admission.Done(classify.Result{})
 			return admission != nil
 		},
 	}

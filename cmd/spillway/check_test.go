@@ -13,7 +13,7 @@ import (
 	"github.com/spillway/spillway/cmd/spillway/internal/check"
 )
 
-const examplePolicyPath = "../../policy/testdata/example.yaml"
+const examplePolicyPath = "../../config/testdata/example.yaml"
 
 // servicePolicies writes a.yaml, b.yaml and so on, for the services a, b and so
 // on. Each text begins on line 2.

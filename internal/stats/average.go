@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// leastStep is the smallest change that is worth writing to a shared cache line.
+const leastStep = 10 * time.Microsecond
+
 // Average follows the time that healthy calls take. Its zero value is ready.
 type Average struct{ usual atomic.Int64 }
 
@@ -15,7 +18,7 @@ func (a *Average) Learn(took time.Duration) {
 	usual := time.Duration(a.usual.Load())
 	if usual == 0 {
 		a.usual.Store(int64(max(took, 1)))
-	} else if step := (took - usual) / 16; step.Abs() > 10*time.Microsecond {
+	} else if step := (took - usual) / 16; step.Abs() > leastStep {
 		a.usual.Store(int64(usual + step))
 	}
 }

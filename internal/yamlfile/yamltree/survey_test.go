@@ -38,7 +38,7 @@ func readerCounts(data []byte) (nodes, items int, ok bool) {
 }
 
 func surveySamples(t testing.TB) []string {
-	example, err := os.ReadFile("../../policy/testdata/example.yaml")
+	example, err := os.ReadFile("../../config/testdata/example.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

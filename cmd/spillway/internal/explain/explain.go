@@ -13,6 +13,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/spillway/spillway/internal/engine/route"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/policy"
 )
@@ -95,19 +96,7 @@ func (c call) find(s policy.Section, direction policy.Direction) *match.Pattern 
 	if direction == policy.Inbound {
 		c.impliedPort = 0
 	}
-	var table match.Table
-	for i, r := range s.Rules {
-		// The policy is valid, so nothing is refused.
-		for _, p := range r.HTTP {
-			_ = table.AddHTTP(p, i)
-		}
-		for _, p := range r.GRPC {
-			_ = table.AddGRPC(p, i)
-		}
-		for _, p := range r.Func {
-			_ = table.AddFunc(p, i)
-		}
-	}
+	table := route.Index(&s)
 	switch c.protocol {
 	case policy.GRPC:
 		return table.GRPC(c.text)
@@ -127,11 +116,9 @@ func Call(cfg policy.Config, text string, direction policy.Direction, now time.T
 	c = c.likeliest(cfg, text)
 	directions := []policy.Direction{policy.Inbound, policy.Outbound}
 	switch {
-	case c.protocol == policy.Func && direction == policy.Inbound:
-		return nil, fmt.Errorf("%q names a function, and only outbound calls are functions; write GET /path or pkg.Service/Method", c.text)
 	case direction != "":
 		directions = []policy.Direction{direction}
-	case c.protocol == policy.Func, c.host != "" && !namesHost(c.find(cfg.Inbound, policy.Inbound)):
+	case c.protocol == policy.Func && c.find(cfg.Inbound, policy.Inbound) == nil, c.host != "" && !namesHost(c.find(cfg.Inbound, policy.Inbound)):
 		directions = directions[1:]
 	}
 	resolved := cfg.Resolved()

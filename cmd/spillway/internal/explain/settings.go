@@ -140,7 +140,7 @@ func (l *lister) value(key string, inForce reflect.Value, layers []layer) {
 func (l *lister) unset(key string) string {
 	switch outbound := l.direction == policy.Outbound; {
 	case key == "timeout" && outbound:
-		return fmt.Sprintf("the caller's, or %v", deadline.Default)
+		return fmt.Sprintf("the caller's, or at most %v", deadline.LongBackstop)
 	case key == "timeout":
 		return "the caller's"
 	case key == "priority" && outbound:

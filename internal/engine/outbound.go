@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/spillway/spillway/adapter/contract"
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/observe"
+)
+
+// outbound is one outbound call, across its attempts.
+type outbound[Q, A any] struct {
+	callState
+	request   Q
+	transport contract.Transport[Q, A]
+
+	// inherited is what the call being served propagates.
+	inherited propagated
+	scrub     contract.Scrub
+	// below is the parent of each attempt's context.
+	below context.Context
+	// idempotencyKey is set for a write that may be queued.
+	idempotencyKey string
+	// attempts counts those begun.
+	attempts int
+	// followed is set once the call has waited for another, so that began is old.
+	followed bool
+	// keeping is set if the answer may be kept.
+	keeping bool
+}
+
+// Send runs the outbound pipeline, which every kind of call shares:
+//
+//	fallback( switch → deadline → retry or hedge( throttle → breaker →
+//		rate limits → bulkhead → attempt timeout → injected fault → send ) )
+func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request Q, transport contract.Transport[Q, A]) (reply contract.Reply[A]) {
+	var x outbound[Q, A]
+	x.begin(ctx, e, config.Outbound, call)
+	x.serving = scopeOf(ctx)
+	x.inherited = x.serving.read()
+	x.scrub = x.inherited.claims.copiedIn(&x.call)
+	if x.plan.Exempt {
+		return transport.Send(ctx, request, contract.Attempt{Scrub: x.scrub})
+	}
+	rule := x.plan.Rule
+	x.request, x.transport, x.below = request, transport, ctx
+	x.priority = cmp.Or(rule.Priority, x.inherited.priority, config.Normal)
+	if rule.Propagate == config.On {
+		x.scrub = contract.Scrub{Priority: true, Caller: true}
+	}
+
+	if rule.Fallback != nil || rule.Collapse == config.On || call.HasDefault {
+		x.withFallback(&reply)
+	} else {
+		x.protect(&reply)
+	}
+	if x.plan.Policy.KeepsAnswers {
+		x.noteWrite(&reply)
+	}
+	return reply
+}
+
+// protect is the pipeline inside the fallback.
+func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
+	var a attempt
+	now := x.began
+	if x.followed {
+		now = x.now()
+	}
+	rejection := x.checkSwitch()
+	if rejection == nil {
+		rejection = x.setDeadline()
+	}
+	if rejection == nil {
+		rejection = x.admitAttempt(&a, now, true)
+	}
+	if rejection != nil {
+		x.refuseOutbound(reply, rejection)
+		return
+	}
+	x.counts().InFlight.Add(1)
+	x.earnRetries()
+	x.try(&a, reply)
+	x.retry(&a, reply)
+}
+
+// setDeadline gives the call what its caller has left less a reserve, capped
+// by the rule's timeout.
+func (c *callState) setDeadline() *contract.Rejection {
+	left := deadline.Never - c.began
+	if at, ok := c.call.Ctx.Deadline(); ok {
+		left, c.bound = min(left, deadline.Share(at.Sub(c.engine.clock.Wall(c.began)))), classify.CallersDeadline
+	}
+	if c.call.HasTimeout && c.call.Timeout < left {
+		left, c.bound = c.call.Timeout, classify.CallersDeadline
+	}
+	if left < deadline.Least {
+		return c.rejection(observe.DeadlineTooShort, 0)
+	}
+	if timeout := c.plan.Rule.Timeout; timeout > 0 && timeout <= left {
+		left, c.bound = timeout, classify.RuleTimeout
+	}
+	c.due = c.began + left
+	return nil
+}
+
+// backstop returns how long a call with no deadline waits for an answer, or 0 if
+// it has a deadline or may wait for ever.
+func (c *callState) backstop() time.Duration {
+	if c.due != deadline.Never || c.plan.Rule.Timeout == config.Off || c.call.SelfBounded {
+		return 0
+	}
+	return deadline.Backstop(c.plan.State.Tail.Answers(), c.plan.State.Tail.Slowest())
+}
+
+func (x *outbound[Q, A]) refuseOutbound(reply *contract.Reply[A], rejection *contract.Rejection) {
+	if x.cancelled() {
+		*reply = failedWith[A](context.Canceled)
+		x.reportEnded(&reply.Result, x.now())
+		return
+	}
+	reply.Err, reply.Rejection = rejection, rejection
+	reply.Result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus}
+	x.serving.mark(retriesSpent | refusedDownstream)
+	x.reportRejected(rejection)
+}
+
+// finish ends a call with the reply to its last attempt, or hands it over to the
+// body or stream that goes on.
+func (x *outbound[Q, A]) finish(a *attempt, reply *contract.Reply[A]) {
+	if x.attempts > 1 && reply.Result.Class != classify.Success {
+		x.serving.mark(retriesSpent)
+	}
+	if reply.Result.Class != classify.Success && reply.Result.Refused() {
+		x.serving.mark(refusedDownstream)
+	}
+	if reply.Open {
+		reply.Permit = x.keepOpen(a, reply)
+		return
+	}
+	x.endPermit(&a.permit, a.permit.answered)
+	a.cancel()
+	x.end(&reply.Result, a.permit.answered)
+}
+
+func (c *callState) end(result *classify.Result, now time.Duration) {
+	c.counts().InFlight.Add(-1)
+	c.reportEnded(result, now)
+}
+
+func failedWith[A any](err error) contract.Reply[A] {
+	return contract.Reply[A]{Err: err, Result: classify.Error(err)}
+}

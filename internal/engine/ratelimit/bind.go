@@ -1,0 +1,85 @@
+package ratelimit
+
+import (
+	"cmp"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/observe"
+)
+
+// Bound is a Limit as one route sees it.
+type Bound struct {
+	limit *Limit
+	name  string
+	seed  uint64
+	// Meter stays alive for as long as anyone holds it.
+	Meter *Meter
+}
+
+// Bind puts a route's limits in the order that calls meet them: the narrowest
+// first, so that an abusive key is refused before it touches a shared budget, and
+// those that may need the network last.
+func (m *Meters) Bind(route *observe.Route, own, sectionWide []Limit) []Bound {
+	var bound []Bound
+	for i := range own {
+		bound = append(bound, m.bind(route, &own[i], false))
+	}
+	for i := range sectionWide {
+		bound = append(bound, m.bind(route, &sectionWide[i], sectionWide[i].perRule))
+	}
+	slices.SortStableFunc(bound, func(a, b Bound) int { return cmp.Compare(a.limit.width(), b.limit.width()) })
+	return bound
+}
+
+func (m *Meters) bind(route *observe.Route, l *Limit, nameRule bool) Bound {
+	name := l.name
+	if l.number > 1 {
+		name += fmt.Sprintf(" #%d", l.number)
+	}
+	if nameRule {
+		name += " [" + route.Rule + "]"
+	}
+	if l.perMethod {
+		name += " [" + strings.Join(strings.Fields(route.Method+" "+route.Target+" "+route.Pattern), " ") + "]"
+	}
+	b := Bound{limit: l, name: name, seed: maphash.String(m.seed, name), Meter: m.named.Get(name)}
+	if l.cluster {
+		b.name = route.Service + " " + name
+	}
+	return b
+}
+
+func (l *Limit) width() (width int) {
+	const local, keyed, perMethod = 4, 2, 1
+	if l.cluster {
+		width += local
+	}
+	if len(l.keys) == 0 {
+		width += keyed
+	}
+	if !l.perMethod {
+		width += perMethod
+	}
+	return width
+}
+
+// Owed reports whether the route alone has spent from the limit, and must be
+// remembered for that.
+func (b Bound) Owed(now time.Duration) bool { return b.limit.perMethod && !b.Meter.Idle(now) }
+
+// Status returns the limit's use.
+func (b Bound) Status() observe.LimitStatus {
+	status := observe.LimitStatus{
+		Name: b.name, PerSecond: b.limit.base.spec.PerSecond, Keyed: len(b.limit.keys) > 0,
+		Scope: config.Local, Spent: b.Meter.spent.Load(),
+	}
+	if b.limit.cluster {
+		status.Scope = config.ClusterWide
+	}
+	return status
+}

@@ -1,0 +1,143 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/spillway/spillway/adapter/contract"
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/retry"
+	"github.com/spillway/spillway/observe"
+)
+
+// retry is the one retry loop. It takes the reply to attempt a, and tries again
+// until there is a reply for the caller. That is always a real one: the last is
+// held, body and all, until the next attempt has been admitted.
+func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
+	var doubt doubt[A]
+	for reply.Result.Retry || reply.Result.Stop {
+		wait, ok := x.nextWait(&reply.Result, a.permit.answered)
+		if !ok {
+			break
+		}
+		x.endPermit(&a.permit, a.permit.answered)
+		if !deadline.Sleep(x.call.Ctx, wait) {
+			x.discard(a, reply)
+			*reply = failedWith[A](x.call.Ctx.Err())
+			break
+		}
+		var next attempt
+		if !x.readmit(&next, x.now(), true) {
+			x.serving.mark(retriesSpent)
+			break
+		}
+		x.counts().Retries.Add(1)
+		x.emit(observe.Event{Kind: observe.EventRetry, Attempt: x.attempts, Status: reply.Result.Status, Duration: wait})
+		x.setAside(a, reply, &doubt)
+		*a = next
+		x.try(a, reply)
+	}
+	x.resolve(a, reply, &doubt)
+	x.finish(a, reply)
+}
+
+// doubt is the first failure of a write that may have been applied all the same.
+// A later attempt's 404 or 412 may be that write's own doing, and its 429 is not
+// the whole truth, so the caller gets this in place of either.
+type doubt[A any] struct {
+	reply contract.Reply[A]
+	held  bool
+}
+
+// setAside frees a failed attempt, and keeps its reply if that raises a doubt.
+func (x *outbound[Q, A]) setAside(a *attempt, reply *contract.Reply[A], d *doubt[A]) {
+	if d.held || x.plan.Reads() || !reply.Result.MayHaveApplied() {
+		x.discard(a, reply)
+		return
+	}
+	d.reply, d.held = *reply, true
+	d.reply.Open = false
+	if discarder, ok := x.transport.(contract.Discarder[A]); ok && reply.Err == nil {
+		d.reply.Answer = discarder.Detach(reply.Answer)
+	}
+	a.cancel()
+}
+
+// resolve gives the caller the doubt, if the last reply would deny that the write happened.
+func (x *outbound[Q, A]) resolve(a *attempt, reply *contract.Reply[A], d *doubt[A]) {
+	if d.held && reply.Result.Class != classify.Success && !reply.Result.MayHaveApplied() {
+		x.record(&a.permit, classify.Healthy, a.permit.answered) // Any other outcome is recorded already.
+		x.discard(a, reply)
+		*reply = d.reply
+	}
+}
+
+func (x *outbound[Q, A]) discard(a *attempt, reply *contract.Reply[A]) {
+	x.discardAnswer(reply)
+	a.cancel()
+}
+
+func (x *outbound[Q, A]) discardAnswer(reply *contract.Reply[A]) {
+	if reply.Err != nil {
+		return
+	}
+	if discarder, ok := x.transport.(contract.Discarder[A]); ok {
+		discarder.Discard(reply.Answer)
+	}
+}
+
+// nextWait decides whether a failed attempt gets another, and when.
+func (x *outbound[Q, A]) nextWait(result *classify.Result, now time.Duration) (time.Duration, bool) {
+	settings := x.plan.Rule.Retry
+	if result.Stop {
+		x.serving.mark(retriesSpent)
+		return 0, false
+	}
+	safe := x.idempotent() || result.Unsent && settings.Unsent == config.On
+	if !safe || !x.repeatable() || x.attempts >= settings.Attempts {
+		return 0, false
+	}
+	wait := retry.Backoff(settings.Backoff, settings.MaxBackoff, x.attempts)
+	if result.HasWait {
+		wait = max(result.Wait, wait)
+	}
+	if wait > retry.MaxWait || now+wait > x.due-deadline.Least || !x.spendRetry(now) {
+		x.serving.mark(retriesSpent)
+		return 0, false
+	}
+	return wait, true
+}
+
+func (c *callState) idempotent() bool {
+	rule := c.plan.Rule
+	if c.call.Idempotent || rule.Idempotent != 0 {
+		return rule.Idempotent != config.Off
+	}
+	return c.plan.State.Safety >= classify.Idempotent || rule.Reads == config.On
+}
+
+// repeatable reports whether the call can be sent again.
+func (x *outbound[Q, A]) repeatable() bool { return !x.call.Once && !x.servesRetry() }
+
+// servesRetry reports whether the call is made for a retry that is still being served.
+func (x *outbound[Q, A]) servesRetry() bool { return x.inherited.isRetry && !x.serving.has(served) }
+
+func (c *callState) earnRetries() {
+	if budget := c.plan.Rule.Retry.Budget; budget > 0 {
+		c.plan.Target.Budget.Earn(float64(budget), c.began)
+	}
+}
+
+func (c *callState) spendRetry(now time.Duration) bool {
+	return c.plan.Rule.Retry.Budget == config.Off || c.plan.Target.Budget.Spend(now)
+}
+
+// readmit admits an attempt that the budget has paid for, or else pays that back.
+func (c *callState) readmit(a *attempt, now time.Duration, mayQueue bool) bool {
+	admitted := c.admitAttempt(a, now, mayQueue) == nil
+	if !admitted && c.plan.Rule.Retry.Budget != config.Off {
+		c.plan.Target.Budget.Earn(1, now)
+	}
+	return admitted
+}

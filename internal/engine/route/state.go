@@ -1,0 +1,62 @@
+package route
+
+import (
+	"sync/atomic"
+
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/retry"
+	"github.com/spillway/spillway/internal/shed"
+	"github.com/spillway/spillway/internal/stats"
+	"github.com/spillway/spillway/internal/throttle"
+	"github.com/spillway/spillway/observe"
+)
+
+// State is what is known of one route: one method on one target. It outlives any
+// policy.
+type State struct {
+	key  key
+	plan atomic.Pointer[Plan]
+	// swept is the count of calls at the last sweep.
+	swept atomic.Uint64
+
+	Safety  classify.Safety
+	Counts  Counts
+	Breaker breaker.Breaker
+	Class   shed.Class
+	Latency stats.Latency
+	Tail    stats.Tail
+	// Downloads is the time to the end of a body, where Latency stops at the headers.
+	Downloads stats.Average
+	// Unshared is set while its answers cannot be shared, so that reads do not
+	// wait for each other in vain.
+	Unshared atomic.Bool
+	// NextWarning keeps warnings about this route from flooding the log.
+	NextWarning atomic.Int64
+}
+
+// Target is the state of one dependency, across its methods.
+type Target struct {
+	Budget   retry.Budget
+	Throttle throttle.Throttle
+}
+
+// Counts are what Status reports of a route.
+type Counts struct {
+	InFlight, Waiting atomic.Int64
+	// Calls is indexed by classify.Class, and leaves out those that were refused.
+	Calls [classify.Ignored + 1]atomic.Uint64
+	// These are indexed as observe.Reasons and observe.FallbackKinds are.
+	Rejects, Shadowed       [len(observe.Reasons)]atomic.Uint64
+	Fallbacks               [len(observe.FallbackKinds)]atomic.Uint64
+	Retries, Hedges, Faults atomic.Uint64
+}
+
+func (c *Counts) total() uint64 { return sum(c.Calls[:]) + sum(c.Rejects[:]) }
+
+func sum(counters []atomic.Uint64) (total uint64) {
+	for i := range counters {
+		total += counters[i].Load()
+	}
+	return total
+}

@@ -1,0 +1,117 @@
+package observe
+
+import (
+	"time"
+
+	"github.com/spillway/spillway/config"
+)
+
+// Status is a snapshot of an engine. Its counts only grow, except that a route
+// that was dropped as idle starts again from zero.
+type Status struct {
+	At       time.Time       `json:"at"`
+	Service  string          `json:"service"`
+	Policy   PolicyStatus    `json:"policy"`
+	Switches map[string]bool `json:"switches"`
+	ReadOnly bool            `json:"read_only"`
+	// Overrides names those in force now.
+	Overrides []string      `json:"overrides"`
+	Shedder   ShedderStatus `json:"shedder"`
+	// Store is nil without WithStore.
+	Store  *StoreStatus  `json:"store,omitempty"`
+	Routes []RouteStatus `json:"routes"`
+	// Trips holds the latest hundred, newest first.
+	Trips []Trip `json:"trips"`
+}
+
+// PolicyStatus describes the policy in force.
+type PolicyStatus struct {
+	// Source is the Document's name, or "code" for one given to New or Apply.
+	Source  string    `json:"source"`
+	Version string    `json:"version"`
+	Since   time.Time `json:"since"`
+	// Error is why the latest policy offered was refused. A good one clears it.
+	Error   string    `json:"error,omitempty"`
+	ErrorAt time.Time `json:"error_at,omitzero"`
+}
+
+// ShedderStatus describes the adaptive shedder.
+type ShedderStatus struct {
+	// Level is the share of calls that it has lately refused, from 0 to 1.
+	Level float64 `json:"level"`
+	// Limit is the calls in flight that it allows, or 0 while it sets no bound.
+	Limit int `json:"limit"`
+}
+
+// StoreStatus describes the store of cluster limits.
+type StoreStatus struct {
+	// Error is why limits have fallen back. It is empty while the store works.
+	Error     string `json:"error,omitempty"`
+	Instances int    `json:"instances"`
+}
+
+// Route is the unit that has its own breaker, limiter and counts.
+type Route struct {
+	Service   string           `json:"service,omitempty"`
+	Direction config.Direction `json:"direction"`
+	Protocol  config.Protocol  `json:"protocol"`
+	// Rule is "default" where none matched.
+	Rule string `json:"rule"`
+	// Target is the host or gRPC target of an outbound call.
+	Target string `json:"target,omitempty"`
+	// Method is the HTTP method, pkg.Service/Method, or the name given to Do.
+	// It is "_OTHER" for unknown HTTP methods and once the table is full.
+	Method string `json:"method"`
+	// Pattern is the path pattern that an HTTP call matched, if any.
+	Pattern string `json:"pattern,omitempty"`
+}
+
+// RouteStatus holds the counts and state of one route.
+type RouteStatus struct {
+	Route
+	// Calls, Rejects, Shadowed and Fallbacks omit zero counts.
+	Calls     map[Outcome]uint64      `json:"calls"`
+	Rejects   map[Reason]uint64       `json:"rejects,omitempty"`
+	Shadowed  map[Reason]uint64       `json:"shadowed,omitempty"`
+	Fallbacks map[FallbackKind]uint64 `json:"fallbacks,omitempty"`
+	Retries   uint64                  `json:"retries"`
+	Hedges    uint64                  `json:"hedges"`
+	Faults    uint64                  `json:"faults"`
+	InFlight  int                     `json:"in_flight"`
+	// Waiting is the calls queued for a limit.
+	Waiting int `json:"waiting"`
+	// P50 and P99 are the latency of recent attempts that were not refused.
+	P50 time.Duration `json:"p50_ns"`
+	P99 time.Duration `json:"p99_ns"`
+	// Breaker is empty for a route without one. Forced marks a pinned state.
+	Breaker  BreakerState    `json:"breaker,omitempty"`
+	Forced   bool            `json:"forced,omitempty"`
+	Bulkhead *BulkheadStatus `json:"bulkhead,omitempty"`
+	Limits   []LimitStatus   `json:"limits,omitempty"`
+}
+
+// BulkheadStatus is a bulkhead's use.
+type BulkheadStatus struct {
+	Pool  string `json:"pool,omitempty"`
+	Max   int    `json:"max"`
+	InUse int    `json:"in_use"`
+}
+
+// LimitStatus is the use of a limit that applies to a route.
+type LimitStatus struct {
+	// Name is the same for routes that share the limit.
+	Name string `json:"name"`
+	// PerSecond is the rate in force, overrides included.
+	PerSecond float64 `json:"per_second"`
+	// Keyed says that each client has that rate, while Spent covers them all.
+	Keyed bool         `json:"keyed"`
+	Scope config.Scope `json:"scope"`
+	// Spent counts the tokens that this instance has taken.
+	Spent uint64 `json:"spent"`
+}
+
+// Trip is one opening of a breaker.
+type Trip struct {
+	Route
+	BreakerChange
+}
