@@ -37,6 +37,8 @@ type Config struct {
 	Outbound Section `yaml:"outbound"`
 	// Overrides scale limits for a time.
 	Overrides []Override `yaml:"overrides"`
+	// Accept lists the findings of `spillway check` that are no fault.
+	Accept []Accept `yaml:"accept"`
 
 	// origin is the text that the policy was parsed from, if any.
 	origin *policyText

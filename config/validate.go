@@ -94,6 +94,9 @@ func (c Config) findProblems(env Environment, problems *decode.Faults) {
 	for i, o := range c.Overrides {
 		v.override(keys.Item("overrides", i), o)
 	}
+	for i, a := range c.Accept {
+		v.accept(keys.Item("accept", i), a)
+	}
 }
 
 // inheritance bounds what the rules copy from the defaults. Like an alias, it

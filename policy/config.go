@@ -35,6 +35,7 @@ type (
 	Queue        = config.Queue
 	Fault        = config.Fault
 	Override     = config.Override
+	Accept       = config.Accept
 	Place        = config.Place
 	Problem      = config.Problem
 	Toggle       = config.Toggle

@@ -35,7 +35,7 @@ func (m *moment) UnmarshalText(text []byte) error {
 func (*checkCommand) Help() string {
 	return "An outbound rule's `service:` leads into the file with that `service:` name. " +
 		"An inbound rule uses the outbound rules in its `calls:`, or all of them if it has no such list.\n\n" +
-		"Findings, an invalid policy among them, give exit status 1. Notes do not."
+		"Findings, an invalid policy among them, give exit status 1. Notes do not, nor do findings that a file lists under `accept:`."
 }
 
 func (c *checkCommand) Run(con *console) error {

@@ -176,6 +176,40 @@ func TestCheckNotesAClusterLimitWithNoFleetSize(t *testing.T) {
 	}
 }
 
+func TestCheckAcceptsAFindingWithAReason(t *testing.T) {
+	const caller = "outbound: {rules: {grpc: b.B/*, service: b, timeout: 1s}}"
+	const callee = "inbound:\n defaults: {timeout: 3s}\n rules:\n - {name: export, grpc: b.B/Export, timeout: 9s}\n - {name: get, grpc: b.B/Get}\n"
+	for accept, want := range map[string]struct{ findings, accepted int }{
+		"[]": {2, 0},
+		"{finding: timeout, rules: export, reason: a cron job calls it too}": {1, 1},
+		"{finding: timeout, rules: default, reason: browsers call it too}":   {1, 1},
+		"{finding: timeout, reason: browsers call it too}":                   {0, 2},
+		"{finding: limit, reason: another kind}":                             {2, 0},
+		"{finding: timeouts, reason: no such kind}":                          {3, 0},
+		"{finding: invalid, reason: it could not be loaded}":                 {3, 0},
+	} {
+		report := checkReport(t, servicePolicies(t, caller, callee+"accept: "+accept)...)
+		if len(report.Findings) != want.findings || len(report.Accepted) != want.accepted {
+			t.Errorf("accept: %s: got %+v", accept, report)
+		}
+	}
+	for accept, want := range map[string]string{
+		"{finding: timeout}":                             "accept[0].reason",
+		"{finding: timeout, rules: exprot, reason: why}": `no rule is named "exprot"`,
+		"{finding: timeout, reason: browsers call it}":   "b.yaml:5: inbound.rules[0].timeout [timeout]: browsers call it\n",
+		"{finding: limit, reason: it is gone}":           "no such finding to accept",
+	} {
+		got := spillway(t, append([]string{"check"}, servicePolicies(t, caller, callee+"accept: "+accept)...)...)
+		if !strings.Contains(got.stdout, want) {
+			t.Errorf("accept: %s: got %+v, want %q", accept, got, want)
+		}
+	}
+	report := checkReport(t, servicePolicies(t, caller+"\naccept: {finding: timeout, reason: not its own}", callee)...)
+	if len(report.Accepted) != 0 {
+		t.Errorf("one file accepted another's finding: %+v", report)
+	}
+}
+
 func TestCheckInputs(t *testing.T) {
 	if report := checkReport(t, examplePolicyPath, examplePolicyPath); len(report.Findings) != 0 || report.Files != 1 || report.Notes[1].Kind != check.Link {
 		t.Errorf("the example: %+v", report)

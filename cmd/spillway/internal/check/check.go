@@ -47,6 +47,8 @@ type Report struct {
 	Files    int       `json:"files"`
 	Findings []Finding `json:"findings"`
 	Notes    []Finding `json:"notes"`
+	// Accepted holds the findings that their files accept, which are not in Findings.
+	Accepted []Accepted `json:"accepted"`
 	// Worst is the chain on which retries multiply most, if any chain has two
 	// hops that retry, and no calls go round in a cycle.
 	Worst *Chain `json:"worst_amplification,omitempty"`
@@ -81,7 +83,7 @@ func (c *checker) note(kind Kind, place policy.Place, format string, args ...any
 
 // Files checks a set of policies as of now.
 func Files(files []File, now time.Time) Report {
-	c := &checker{Report: Report{Files: len(files), Findings: []Finding{}, Notes: []Finding{}}, said: map[topic]bool{}}
+	c := &checker{Report: Report{Files: len(files), Findings: []Finding{}, Notes: []Finding{}, Accepted: []Accepted{}}, said: map[topic]bool{}}
 	var services []*service
 	for _, f := range files {
 		if f.Invalid == nil {
@@ -102,6 +104,7 @@ func Files(files []File, now time.Time) Report {
 	c.amplification(rules)
 	for _, s := range services {
 		c.service(s, now)
+		c.accept(s)
 	}
 	for _, list := range [][]Finding{c.Findings, c.Notes} {
 		slices.SortStableFunc(list, func(a, b Finding) int {
@@ -116,13 +119,20 @@ func (r Report) Print(w io.Writer) {
 	for _, f := range r.Findings {
 		fmt.Fprintf(w, "%s [%s]\n", f.Problem, f.Kind)
 	}
+	for _, a := range r.Accepted {
+		fmt.Fprintf(w, "accepted: %s:%d: %s [%s]: %s\n", a.File, a.Line, a.Key, a.Kind, a.Reason)
+	}
 	for _, f := range r.Notes {
 		fmt.Fprintf(w, "note: %s\n", f.Problem)
 	}
 	if r.Worst != nil {
 		fmt.Fprintf(w, "note: %s\n", policy.Problem{Place: r.Worst.Place, Message: r.Worst.describe()})
 	}
-	fmt.Fprintf(w, "%s, %s\n", count(r.Files, "file"), count(len(r.Findings), "finding"))
+	summary := count(r.Files, "file") + ", " + count(len(r.Findings), "finding")
+	if len(r.Accepted) > 0 {
+		summary += fmt.Sprintf(", %d accepted", len(r.Accepted))
+	}
+	fmt.Fprintln(w, summary)
 }
 
 func count(n int, noun string) string {

@@ -61,6 +61,8 @@ func (b builder) object(t reflect.Type, direction string) *schema {
 		s.Required = []string{"rate"}
 	case reflect.TypeFor[policy.Override]():
 		s.Required = []string{"until", "scale_limits"}
+	case reflect.TypeFor[policy.Accept]():
+		s.Required = []string{"finding", "reason"}
 	}
 	return s
 }
