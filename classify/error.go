@@ -13,6 +13,7 @@ import (
 // Error classifies the error of a round trip or of a function. An error that
 // it knows nothing about is a failure worth retrying. sql.ErrNoRows and
 // fs.ErrNotExist are the caller's 404, and a gRPC status means what its code does.
+// So do the errors of SQL drivers and of go-redis, each by the nearest gRPC code.
 func Error(err error) Result {
 	if err == nil {
 		return Result{Status: NoStatus}
@@ -43,6 +44,9 @@ func failure(err error) Result {
 	case errors.Is(err, sql.ErrNoRows), errors.Is(err, fs.ErrNotExist):
 		r.Class = ClientError
 	default:
+		if known, ok := driverError(err); ok {
+			return known
+		}
 		_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
 		// crypto/tls names a peer's alert, such as "bad certificate", so.
 		r.Retry = !badCertificate && (op == nil || op.Op != "remote error")

@@ -38,6 +38,7 @@ var (
 	unavailable = newProblem(http.StatusServiceUnavailable, "", "A dependency is unavailable.")
 	timedOut    = newProblem(http.StatusGatewayTimeout, "", "A dependency did not answer in time.")
 	failed      = newProblem(http.StatusBadGateway, "", "A dependency failed.")
+	ourMistake  = newProblem(http.StatusInternalServerError, "", "The service made a call that was not valid.")
 
 	notFound = newProblem(http.StatusNotFound, "", "There is no such thing.")
 	conflict = newProblem(http.StatusConflict, "", "It conflicts with the present state.")
@@ -119,8 +120,9 @@ func markStatic(header http.Header, static *policy.Static) {
 
 // Error answers a request for a dependency's error, and gives away none of its
 // text: 202 for policy.ErrQueued, 503 and "don't retry" for a rejection, 504 for
-// a timeout, a 4xx for the client's own doing, and 502 for the rest. Use it in
-// a ReverseProxy's ErrorHandler too.
+// a timeout, a 4xx for the client's own doing, 503 for a dependency that says it is
+// unavailable, 500 for a statement or a command that is wrong, and 502 for the rest.
+// Use it in a ReverseProxy's ErrorHandler too.
 func Error(w http.ResponseWriter, err error) {
 	header := w.Header()
 	_, overCap := errors.AsType[*http.MaxBytesError](err)
@@ -144,6 +146,16 @@ func Error(w http.ResponseWriter, err error) {
 		if !result.Retry {
 			header[headerShouldRetry] = no
 		}
-		failed.write(w, header)
+		serverError(&result).write(w, header)
 	}
+}
+
+func serverError(result *classify.Result) *problem {
+	switch {
+	case result.Status == classify.Unavailable:
+		return unavailable
+	case result.Status == classify.Internal && result.Class == classify.Ignored:
+		return ourMistake
+	}
+	return failed
 }
