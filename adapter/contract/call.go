@@ -40,6 +40,9 @@ type Call struct {
 	Pattern func(Message) string
 	// Cost replaces the rule's, if above zero.
 	Cost int
+	// Within is the permit of a call that this one is a part of, as a statement is of
+	// its transaction. It then takes no second place where that one holds a place.
+	Within Holder
 
 	// Timeout, if HasTimeout is set, is what an inbound call's headers allow it,
 	// or what is left of the outbound call that was redirected to this one.
@@ -78,6 +81,11 @@ type Call struct {
 	FixedHeaders bool
 	// HasDefault says that the program may have a fallback of its own for it.
 	HasDefault bool
+}
+
+// Holder is a Permit, whatever its type of answer.
+type Holder interface {
+	End(result classify.Result, err error) error
 }
 
 // Message is an adapter's view of a request. The engine asks only for what a

@@ -103,7 +103,7 @@ const leastBulkheadWait, mostBulkheadWait = 25 * time.Millisecond, time.Second
 
 func (c *callState) enterBulkhead(p *permit) *contract.Rejection {
 	rule, b := c.plan.Rule, c.plan.Bulkhead
-	if b == nil || rule.Shadow && c.wouldRefuse {
+	if b == nil || rule.Shadow && c.wouldRefuse || c.sharesPlaceIn(b) {
 		return nil
 	}
 	if b.Enter(rule.Bulkhead.Max) {
