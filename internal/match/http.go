@@ -98,7 +98,16 @@ func (t *Table) HTTP(verb, host, escapedPath string, impliedPort uint16) *Patter
 	if t.hosts == nil && t.anyHost == nil {
 		return nil
 	}
-	path := clean(escapedPath)[1:]
+	path := routed(verb, escapedPath)
+	p := t.find(verb, host, path, impliedPort, false)
+	if p == nil && strings.Contains(path, "%2") {
+		// Other routers let a wildcard stand for a segment that is only %2F.
+		p = t.find(verb, host, path, impliedPort, true)
+	}
+	return p
+}
+
+func (t *Table) find(verb, host, path string, impliedPort uint16, wildSlash bool) *Pattern {
 	if t.hosts != nil && len(host) <= maxHost {
 		var space [maxHost]byte
 		folded, name := foldHost(space[:0], host)
@@ -106,15 +115,15 @@ func (t *Table) HTTP(verb, host, escapedPath string, impliedPort uint16) *Patter
 			folded = strconv.AppendUint(append(folded, ':'), uint64(impliedPort), 10)
 		}
 		if name < len(folded) {
-			if p := t.hosts[string(folded)].find(verb, path); p != nil {
+			if p := t.hosts[string(folded)].find(verb, path, wildSlash); p != nil {
 				return p
 			}
 		}
-		if p := t.hosts[string(folded[:name])].find(verb, path); p != nil {
+		if p := t.hosts[string(folded[:name])].find(verb, path, wildSlash); p != nil {
 			return p
 		}
 	}
-	return t.anyHost.find(verb, path)
+	return t.anyHost.find(verb, path, wildSlash)
 }
 
 // foldHost appends host in lower case, less the final dot of its name. It
@@ -133,26 +142,26 @@ func foldHost(to []byte, host string) (folded []byte, name int) {
 	return append(to, port...), len(to)
 }
 
-func (v verbs) find(verb, path string) *Pattern {
+func (v verbs) find(verb, path string, wildSlash bool) *Pattern {
 	if v == nil {
 		return nil
 	}
 	if verb == "" { // as in a client's http.Request
 		verb = "GET"
 	}
-	p := v.tree(verb).find(path)
+	p := v.tree(verb).find(path, wildSlash)
 	if p == nil && verb == "HEAD" {
-		p = v.tree("GET").find(path)
+		p = v.tree("GET").find(path, wildSlash)
 	}
 	if p == nil {
-		p = v.tree("").find(path)
+		p = v.tree("").find(path, wildSlash)
 	}
 	return p
 }
 
 // find tries the narrowest branch first. As clashes are refused, the first
 // match is the most specific. The path has no leading slash.
-func (n *node) find(path string) *Pattern {
+func (n *node) find(path string, wildSlash bool) *Pattern {
 	if n == nil {
 		return nil
 	}
@@ -160,22 +169,27 @@ func (n *node) find(path string) *Pattern {
 	if i := strings.IndexByte(path, '/'); i >= 0 {
 		first, rest, more = path[:i], path[i+1:], true
 	}
-	if p := n.literal(first).follow(rest, more); p != nil {
+	slash := first == "%2F" || first == "%2f"
+	wild := !slash || wildSlash
+	if path == "" {
+		first, wild = finalSlash.text, false
+	}
+	if p := n.literal(first).follow(rest, more, wildSlash); p != nil {
 		return p
 	}
-	if first != "" {
-		if p := n.wildcard.follow(rest, more); p != nil {
+	if wild {
+		if p := n.wildcard.follow(rest, more, wildSlash); p != nil {
 			return p
 		}
 	}
 	return n.tail
 }
 
-func (n *node) follow(rest string, more bool) *Pattern {
+func (n *node) follow(rest string, more, wildSlash bool) *Pattern {
 	if n != nil && !more {
 		return n.end
 	}
-	return n.find(rest)
+	return n.find(rest, wildSlash)
 }
 
 func (n *node) literal(escaped string) *node {

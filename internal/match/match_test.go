@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,16 +19,16 @@ func pick(r *rand.Rand, from ...string) string { return from[r.IntN(len(from))] 
 func randomPattern(r *rand.Rand) string {
 	text := pick(r, "", "GET ", "GET ", "HEAD ", "POST ") + pick(r, "", "", "", "a.test")
 	for i := range r.IntN(4) {
-		text += "/" + pick(r, "a", "b", "%61", "a%20b", fmt.Sprintf("{w%d}", i))
+		text += "/" + pick(r, "a", "b", "%61", "a%20b", "%2F", fmt.Sprintf("{w%d}", i))
 	}
-	return text + pick(r, "/a", "/b", "/{last}", "/", "/{$}", "/{rest...}")
+	return text + pick(r, "/a", "/b", "/{last}", "/", "/{$}", "/%2f", "/{rest...}")
 }
 
 func randomPath(r *rand.Rand) (path string) {
 	for range r.IntN(4) {
-		path += "/" + pick(r, "a", "a", "b", "c", "%61", "a%20b", "a%2Fb")
+		path += "/" + pick(r, "a", "a", "b", "c", "%61", "a%20b", "a%2Fb", "%2F", "%2f", "%252F", "%2e", "%2E%2E", ".", "..", "", "%00", "a;b", "é")
 	}
-	return path + pick(r, "/a", "/b", "/c", "/")
+	return path + pick(r, "/a", "/b", "/c", "/", "/%2F", "/%2f", "/..", "/%2E")
 }
 
 func registers(mux *http.ServeMux, pattern string) (ok bool) {
@@ -55,13 +56,26 @@ func TestAgreesWithServeMux(t *testing.T) {
 				clashed++
 			}
 		}
-		for range 50 {
+		for range 200 {
 			path := randomPath(r)
-			u, _ := url.Parse(path)
-			req := &http.Request{Method: pick(r, "GET", "HEAD", "POST", "PUT"), Host: pick(r, "a.test", "a.test:80", "b.test"), URL: u}
+			u, _ := url.ParseRequestURI(path)
+			path = u.EscapedPath()
+			req := &http.Request{Method: pick(r, "GET", "HEAD", "POST", "PUT", "CONNECT"), Host: pick(r, "a.test", "a.test:80", "b.test"), URL: u}
+			if req.Method == http.MethodConnect {
+				req.Host = strings.TrimSuffix(req.Host, ":80") // ServeMux leaves its port on; a rule's host is on any port.
+			}
+			if _, pattern := mux.Handler(req); pattern == "" && strings.Contains(strings.ToUpper(path)+"/", "/%2F/") {
+				continue // ServeMux runs no handler, and a rule may match for other routers' sake
+			}
 			recorder := httptest.NewRecorder()
-			if mux.ServeHTTP(recorder, req); recorder.Code/100 == 3 {
-				continue // it adds a slash; the request that follows is matched
+			if req.Method == http.MethodConnect && strings.Contains(path, "//") {
+				// ServeMux routes these, but loses count of their wildcards.
+				_, req.Pattern = mux.Handler(req)
+				if !slices.Contains(added, req.Pattern) || !strings.HasSuffix(path, "/") {
+					continue
+				}
+			} else if mux.ServeHTTP(recorder, req); recorder.Code/100 == 3 {
+				continue // it cleans the path or adds a slash; the request that follows is matched
 			}
 			got, text := table.HTTP(req.Method, req.Host, path, 0), ""
 			if got != nil {
@@ -72,8 +86,8 @@ func TestAgreesWithServeMux(t *testing.T) {
 				t.Fatalf("%s %s%s in %q: got %q, want %q", req.Method, req.Host, path, added, text, req.Pattern)
 			}
 			for _, name := range []string{"w0", "w1", "w2", "last", "rest"} {
-				if got != nil && got.Value(path, name) != req.PathValue(name) {
-					t.Fatalf("%s in %q: {%s} is %q, want %q", path, text, name, got.Value(path, name), req.PathValue(name))
+				if got != nil && !strings.Contains(path, "//") && got.Value(req.Method, path, name) != req.PathValue(name) {
+					t.Fatalf("%s in %q: {%s} is %q, want %q", path, text, name, got.Value(req.Method, path, name), req.PathValue(name))
 				}
 			}
 		}
@@ -106,7 +120,7 @@ func sampleTable(t testing.TB) *match.Table {
 			}
 		}
 	}
-	add(table.AddHTTP, "/admin/", "GET /p/{id}", "API.test/x", "api.test:8443/x", "[::1]/x", "/x", "/café", "/.well-known/")
+	add(table.AddHTTP, "/admin/", "GET /p/{id}", "API.test/x", "api.test:8443/x", "[::1]/x", "/x", "/café", "/.well-known/", "/orders/{$}")
 	add(table.AddGRPC, "shop.Catalog/*", "/shop.Catalog/Get")
 	add(table.AddFunc, "db.*", "db.read.*", "db.read.one")
 	return &table
@@ -134,6 +148,7 @@ func TestHostsAndOddPaths(t *testing.T) {
 		{"", "/admin/../x", "/x"},
 		{"", "/caf%C3%A9", "/café"},
 		{"", "/p/%2F", "GET /p/{id}"},
+		{"", "/orders/%2F", "/orders/{$}"},
 		{"", "/p/%zz", "GET /p/{id}"},
 		{"", "/x%", ""},
 		{"", "/p/", ""},
@@ -144,7 +159,7 @@ func TestHostsAndOddPaths(t *testing.T) {
 			t.Errorf("%.20s %s: got %q, want %q", c[0], c[1], got, c[2])
 		}
 	}
-	if got := table.HTTP("", "", "//p/./a%2Fb", 0).Value("//p/./a%2Fb", "id"); got != "a/b" {
+	if got := table.HTTP("", "", "//p/./a%2Fb", 0).Value("GET", "//p/./a%2Fb", "id"); got != "a/b" {
 		t.Errorf("id is %q", got)
 	}
 }
@@ -198,7 +213,7 @@ func TestBadPatterns(t *testing.T) {
 func TestLookupsDoNotAllocate(t *testing.T) {
 	table := sampleTable(t)
 	allocations := testing.AllocsPerRun(100, func() {
-		table.HTTP("HEAD", "API.test:80", "/p/42", 0).Value("/p/42", "id")
+		table.HTTP("HEAD", "API.test:80", "/p/42", 0).Value("GET", "/p/42", "id")
 		table.HTTP("GET", "", "/caf%C3%A9", 0)
 		table.HTTP("GET", "", "/.well-known/a/", 0)
 		table.GRPC("shop.Catalog/List")
@@ -224,7 +239,7 @@ func FuzzHTTP(f *testing.F) {
 			t.Fatal("ServeMux refuses it")
 		}
 		if p := table.HTTP("GET", host, path, 0); p != nil {
-			p.Value(path, "id")
+			p.Value("GET", path, "id")
 		}
 	})
 }

@@ -18,10 +18,14 @@ type segment struct {
 type segmentKind uint8
 
 const (
-	literal  segmentKind = iota // {$} is the empty literal
+	literal  segmentKind = iota // text, or {$}
 	wildcard                    // {name}
 	tail                        // {name...}, or a final slash
 )
+
+// finalSlash is {$}. ServeMux holds it as the literal "/", so that a segment
+// written %2F is the same thing, and no wildcard stands for either.
+var finalSlash = segment{text: "/"}
 
 // maxSegments bounds the depth of every walk over the tree.
 const maxSegments = 100
@@ -94,7 +98,7 @@ func parseSegment(part string, last bool) (segment, error) {
 	case part == "":
 		return segment{kind: tail}, nil
 	case part == "{$}" && last:
-		return segment{}, nil
+		return finalSlash, nil
 	case strings.Contains(part, "*"):
 		return segment{}, errors.New("* is no wildcard here; write {name} for one segment, or end with / for all that follows")
 	case part[0] == ':':
@@ -125,12 +129,12 @@ func (p *Pattern) index(name string) int {
 
 // Value returns, unescaped, what a wildcard stands for in a path that matched
 // the pattern. It returns "" if the pattern has no such wildcard.
-func (p *Pattern) Value(escapedPath, name string) string {
+func (p *Pattern) Value(verb, escapedPath, name string) string {
 	at := p.index(name)
 	if at < 0 {
 		return ""
 	}
-	rest := clean(escapedPath)[1:]
+	rest := routed(verb, escapedPath)
 	for range at {
 		_, rest, _ = strings.Cut(rest, "/")
 	}
@@ -153,7 +157,7 @@ func (p *Pattern) Covers(q *Pattern) bool {
 		switch theirs := q.segments[i]; {
 		case mine.kind == tail:
 			return true
-		case theirs.kind == tail, mine.kind == literal && mine != theirs, mine.kind == wildcard && theirs == segment{}:
+		case theirs.kind == tail, mine.kind == literal && mine != theirs, mine.kind == wildcard && theirs == finalSlash:
 			return false
 		}
 	}
@@ -169,7 +173,7 @@ func (p *Pattern) Overlaps(q *Pattern) bool {
 		switch mine, theirs := p.segments[i], q.segments[i]; {
 		case mine.kind == tail || theirs.kind == tail:
 			return true
-		case mine != theirs && (mine.kind == theirs.kind && mine.kind == literal || mine == segment{} || theirs == segment{}):
+		case mine != theirs && (mine.kind == theirs.kind && mine.kind == literal || mine == finalSlash || theirs == finalSlash):
 			return false
 		}
 	}
@@ -178,6 +182,14 @@ func (p *Pattern) Overlaps(q *Pattern) bool {
 
 func verbCovers(wide, narrow string) bool {
 	return wide == "" || wide == narrow || wide == "GET" && narrow == "HEAD"
+}
+
+// routed returns the path that ServeMux goes by, less its first slash.
+func routed(verb, escapedPath string) string {
+	if verb == "CONNECT" && strings.HasPrefix(escapedPath, "/") {
+		return escapedPath[1:]
+	}
+	return clean(escapedPath)[1:]
 }
 
 // clean resolves dots and doubled slashes, and keeps a final slash.

@@ -104,7 +104,7 @@ func (c *Call) Value(key Key) string {
 		}
 	case kindPath:
 		if c.Matched != nil {
-			return c.Matched.Value(c.Path, key.Name)
+			return c.Matched.Value(c.Method, c.Path, key.Name)
 		}
 	case config.PerCaller:
 		if c.Trusted() {
