@@ -12,7 +12,7 @@ import (
 // The bounds of a policy.
 const (
 	// MaxSize is the size, in bytes, of the largest document that Parse reads.
-	MaxSize = 4 << 20
+	MaxSize = yamltree.MaxBytes
 	// MaxRules is the most rules in a policy, inbound and outbound together.
 	MaxRules = 10_000
 )
@@ -21,8 +21,7 @@ var policyFormat = decode.Format[Config]{Syntax: decode.Syntax{
 	Value:   readValue,
 	Singles: singleValues,
 	Empty:   "the policy is empty; write {} if you mean the defaults",
-	Quota:   yamltree.Quota{Lists: [][]string{{"inbound", "rules"}, {"outbound", "rules"}}, Most: MaxRules, Refusal: tooManyRules},
-	Counted: reflect.TypeFor[Rule](),
+	Quota:   decode.Quota{Of: reflect.TypeFor[Rule](), Most: MaxRules, Refusal: tooManyRules},
 }}
 
 // Parse reads and validates a policy in YAML or JSON. Its error is a
@@ -33,10 +32,6 @@ func Parse(data []byte) (Config, error) { return ParseFile("", data) }
 // open that file.
 func ParseFile(name string, data []byte) (Config, error) {
 	var faults decode.Faults
-	if len(data) > MaxSize {
-		faults.Add(decode.Fault{Message: "the policy is over 4 MiB, which is the limit"})
-		return Config{}, configError(name, &faults)
-	}
 	cfg, whole := policyFormat.Read(data, &faults)
 	if whole {
 		cfg.origin = &policyText{file: name, data: bytes.Clone(data)}

@@ -424,9 +424,9 @@ func TestBoundsOfAFile(t *testing.T) {
 		mebibytes  uint64
 	}{
 		{padded + "x", "over 4 MiB", 8},
-		{string(manyRules(config.MaxRules + 1)), "has 10001 rules, and the limit is 10,000", 8},
-		{"outbound:\n rules:\n" + strings.Repeat(" - func: a\n", 380_000), "has 380000 rules", 32},
-		{`{"inbound":{"rules":[` + strings.Repeat("{},", 1_300_000) + "{}]}}", "has 1300001 rules", 32},
+		{string(manyRules(config.MaxRules + 1)), "has 10001 rules, and the limit is 10,000", 160},
+		{"outbound:\n rules:\n" + strings.Repeat(" - func: a\n", 380_000), "over 1,000,000 keys", 8},
+		{`{"inbound":{"rules":[` + strings.Repeat("{},", 1_300_000) + "{}]}}", "over 1,000,000 keys", 8},
 		{"x-a: &a [" + strings.Repeat("{func: a},", 5001) + "]\ninbound: {rules: *a}\noutbound: {rules: *a}", "has 10002 rules", 32},
 		{"x-a: [" + strings.Repeat("a,", 2_000_000) + "]", "over 1,000,000 keys", 32},
 		{"x-a: {" + strings.Repeat("a,", 600_000) + "}", "over 1,000,000 keys", 32},
@@ -437,7 +437,7 @@ func TestBoundsOfAFile(t *testing.T) {
 		{"x-a: &a " + strings.Repeat("x", 1<<20) + "\nx-b: [" + strings.Repeat("*a,", 100) + "]", "aliases expanded", 16},
 		{"x-a: " + strings.Repeat("[", 500) + strings.Repeat("]", 500), "nested over 100 deep", 1},
 		{"outbound:\n defaults: {results: {ignore: [" + strings.Repeat("404,", 2000) + "]}}\n rules: [" + strings.Repeat("{func: a},", 2000) + "]", "would inherit over", 16},
-		{strings.Repeat("[", 1<<20), "not valid YAML", 16},
+		{strings.Repeat("[", 1<<19), "not valid YAML", 16},
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)

@@ -5,6 +5,7 @@ package decode
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -31,10 +32,15 @@ type Syntax struct {
 	Singles []reflect.Type
 	// Empty is the refusal of a file with nothing in it.
 	Empty string
-	// Quota bounds the items of type Counted: those written in place before the
-	// text is read, and those that an alias brings in as they are decoded.
-	Quota   yamltree.Quota
-	Counted reflect.Type
+	Quota Quota
+}
+
+// Quota bounds how many items of one type a file's lists may hold together.
+type Quota struct {
+	Of   reflect.Type
+	Most int
+	// Refusal is a format that takes the number of items.
+	Refusal string
 }
 
 // IsSingle reports whether t is written as one piece of text.
@@ -79,7 +85,9 @@ type decoder struct {
 	faults   *Faults
 	lines    Lines // filled if not nil
 	lastLine int
-	counted  int
+	// counted is the items under the quota, and overQuota the list that passed it.
+	counted   int
+	overQuota Fault
 }
 
 func (d *decoder) refuse(key string, line int, format string, args ...any) {
@@ -88,13 +96,16 @@ func (d *decoder) refuse(key string, line int, format string, args ...any) {
 
 func (d *decoder) document(data []byte, to reflect.Value) {
 	d.known, d.lastLine = keys.Cache{}, 1+bytes.Count(bytes.TrimRight(data, " \t\r\n"), []byte("\n"))
-	switch root, err := yamltree.Read(data, d.Quota); {
+	switch root, err := yamltree.Read(data); {
 	case err != nil:
 		d.refuse("", err.Line, "%s", err.Message)
 	case root == nil:
 		d.refuse("", 1, "%s", d.Empty)
 	default:
 		d.value("", root.Line, root, to, keys.Key{})
+	}
+	if d.counted > d.Quota.Most {
+		d.refuse(d.overQuota.Key, d.overQuota.Line, d.Quota.Refusal, d.counted)
 	}
 }
 
@@ -169,9 +180,10 @@ func (d *decoder) list(key string, line int, n *yaml.Node, to reflect.Value, abo
 	if len(items) == 0 && about.Filled {
 		d.refuse(key, line, EmptyList)
 	}
-	if to.Type().Elem() == d.Counted {
-		if d.counted += len(items); d.counted > d.Quota.Most {
-			d.refuse(key, line, d.Quota.Refusal, d.counted)
+	if to.Type().Elem() == d.Quota.Of {
+		d.counted += len(items)
+		if d.counted > d.Quota.Most {
+			d.overQuota = cmp.Or(d.overQuota, Fault{Line: line, Key: key})
 			return
 		}
 	}

@@ -30,13 +30,10 @@ type Error struct {
 }
 
 // Read returns the root of the only document in data, or nil if there is none.
-// It refuses a text that is over the quota, or too dense, before it builds a tree.
-func Read(data []byte, quota Quota) (*yaml.Node, *Error) {
-	switch s := surveyed(data, quota); {
-	case s.overQuota > 0:
-		return nil, &Error{s.line(s.overQuota), fmt.Sprintf(quota.Refusal, s.items)}
-	case s.crowded > 0:
-		return nil, &Error{s.line(s.crowded), "the document has over 1,000,000 keys, values and comments, which is the limit"}
+// It refuses a text that is too large or too dense before it builds a tree.
+func Read(data []byte) (*yaml.Node, *Error) {
+	if err := checkSize(data); err != nil {
+		return nil, err
 	}
 	var root *yaml.Node
 	stream := yaml.NewDecoder(bytes.NewReader(plainJSON(data)))
