@@ -18,6 +18,9 @@ const (
 	// editor that saves in place shows a part of the file first, and a part can
 	// be a valid policy.
 	fileSettle = 250 * time.Millisecond
+	// fileSettleCut is that time for a text which is only the start of the one in
+	// force, and was written in its place. Its writer may just have paused.
+	fileSettleCut = 5 * time.Second
 	// filePoll bounds the delay where no event comes: with no watcher, on a network
 	// file system, or when a link or a directory further up the path is replaced.
 	filePoll = 500 * time.Millisecond
@@ -33,10 +36,21 @@ type fileSource string
 type fileReading struct {
 	data []byte
 	err  error
+	file os.FileInfo
 }
 
 func (r fileReading) equal(other fileReading) bool {
 	return bytes.Equal(r.data, other.data) && fmt.Sprint(r.err) == fmt.Sprint(other.err)
+}
+
+// settle returns how long the reading must stand, when inForce is the last that was accepted.
+func (r fileReading) settle(inForce fileReading) time.Duration {
+	rest, isStart := bytes.CutPrefix(inForce.data, r.data)
+	// An empty file is refused anyway, and a file that was renamed into place is whole.
+	if isStart && len(r.data) > 0 && len(bytes.TrimSpace(rest)) > 0 && os.SameFile(r.file, inForce.file) {
+		return fileSettleCut
+	}
+	return fileSettle
 }
 
 // Watch implements Source. It compares content, not events or times: when
@@ -59,9 +73,15 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 	}
 
 	rewatch()
-	delivered := readPolicyFile(path)
-	// The engine reports a refusal; the same content would be refused again.
-	_ = deliver(Document{Name: string(f), Data: delivered.data}, delivered.err)
+	var delivered, inForce fileReading
+	offer := func(r fileReading) {
+		// The engine reports a refusal; the same content would be refused again.
+		delivered = r
+		if deliver(Document{Name: string(f), Data: r.data}, r.err) == nil {
+			inForce = r
+		}
+	}
+	offer(readPolicyFile(path))
 
 	seen, seenAt := delivered, time.Now()
 	next := time.NewTimer(filePoll)
@@ -76,16 +96,19 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 		case <-next.C:
 			gathering = false
 			rewatch()
-			if now := readPolicyFile(path); !now.equal(seen) {
+			now := readPolicyFile(path)
+			if now.equal(inForce) {
+				inForce = now // It may be another file by now.
+			}
+			if !now.equal(seen) {
 				seen, seenAt = now, time.Now()
 			}
 			if seen.equal(delivered) {
 				next.Reset(filePoll)
-			} else if wait := fileSettle - time.Since(seenAt); wait > 0 {
-				next.Reset(wait)
+			} else if wait := seen.settle(inForce) - time.Since(seenAt); wait > 0 {
+				next.Reset(min(wait, filePoll))
 			} else {
-				delivered = seen
-				_ = deliver(Document{Name: string(f), Data: delivered.data}, delivered.err)
+				offer(seen)
 				next.Reset(filePoll)
 			}
 			continue
@@ -117,7 +140,8 @@ func watchDirectories(watcher *fsnotify.Watcher, path string) {
 // readPolicyFile reads one byte past MaxSize, so that Parse refuses the file.
 func readPolicyFile(path string) fileReading {
 	// Opening a pipe would block, and a second read of one finds it empty.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() {
 		return fileReading{err: fmt.Errorf("%s is not a regular file", path)}
 	}
 	file, err := os.Open(path)
@@ -129,5 +153,5 @@ func readPolicyFile(path string) fileReading {
 	if err != nil {
 		return fileReading{err: err}
 	}
-	return fileReading{data: data}
+	return fileReading{data: data, file: info}
 }
