@@ -18,6 +18,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/wire/caching"
 	"github.com/spillway/spillway/internal/wire/headers"
 	"github.com/spillway/spillway/policy"
 )
@@ -77,11 +78,11 @@ func (unaryTransport) Keep(u unary, answer *received, keep func(adapter.Kept)) {
 		return
 	}
 	copied := &stored{u.cc, encoded, headers.Freeze(header), headers.Freeze(answer.trailer)}
-	kept := adapter.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size() + copied.trailer.Size()}
-	if age := header["age"]; len(age) > 0 {
-		kept.Age, _ = classify.Count(age[0], time.Second)
+	if copied.header.SetsCookie() || copied.trailer.SetsCookie() {
+		keep(adapter.Kept{Why: caching.WhyCookie})
+		return
 	}
-	keep(kept)
+	keep(adapter.Kept{Copy: copied, Size: cap(encoded) + copied.header.Size() + copied.trailer.Size(), Age: caching.Age(header["age"])})
 }
 
 func (unaryTransport) Restore(u unary, kept adapter.Kept, served policy.Served) unaryReply {

@@ -6,14 +6,15 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/wire/caching"
 	"github.com/spillway/spillway/internal/wire/headers"
+	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -21,17 +22,13 @@ import (
 
 // stored is a whole response.
 type stored struct {
-	status int
-	header headers.Frozen
-	body   []byte
+	status          int
+	header, trailer headers.Frozen
+	body            []byte
 }
 
 func (t *transport) Identify(_ context.Context, out outgoing, f adapter.Fingerprint) bool {
-	if out.Request == nil {
-		return false
-	}
-	control := parseCacheControl(out.Header)
-	if len(out.Header["Cookie"]) > 0 || control.noStore || control.revalidate {
+	if out.Request == nil || !caching.Admits(out.Header) {
 		return false
 	}
 	f.Add(t.id)
@@ -49,7 +46,8 @@ func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
 	// Tracing writes baggage from the context, for which the engine accounts.
 	if sent != nil && len(sent.Header["Baggage"]) > 0 {
 		sent = sent.Clone(sent.Context())
-		if delete(sent.Header, "Baggage"); len(out.Header["Baggage"]) > 0 {
+		delete(sent.Header, "Baggage")
+		if len(out.Header["Baggage"]) > 0 {
 			sent.Header["Baggage"] = out.Header["Baggage"]
 		}
 	}
@@ -58,64 +56,40 @@ func (*transport) AsSent(out outgoing, resp *http.Response) (outgoing, bool) {
 }
 
 func (*transport) Keep(out outgoing, resp *http.Response, keep func(adapter.Kept)) {
-	kept, ok := storable(out.Request, resp)
-	if !ok {
-		keep(kept)
-		return
-	}
-	copied := &stored{status: resp.StatusCode, header: headers.Freeze(resp.Header)}
-	kept.Copy, kept.Size = copied, copied.header.Size()
-	if resp.Body == http.NoBody || out.Method == http.MethodHead {
-		keep(kept)
-		return
-	}
-	copied.body = make([]byte, 0, max(resp.ContentLength, 0))
-	resp.Body = &recorder{ReadCloser: resp.Body, length: resp.ContentLength, stored: copied, kept: kept, keep: keep}
-}
-
-// storable applies HTTP's caching rules, and returns the ages that they give.
-// An answer that is fit only for identical requests in flight is never stale.
-func storable(req *http.Request, resp *http.Response) (kept adapter.Kept, ok bool) {
 	if first(resp.Header, policy.HeaderFallback) == string(policy.FallbackStatic) {
-		return adapter.Kept{Inconclusive: true}, false
+		keep(adapter.Kept{Inconclusive: true})
+		return
 	}
-	control := parseCacheControl(resp.Header)
-	if resp.StatusCode < http.StatusOK || control.noStore || control.private ||
-		resp.ContentLength > adapter.MaxKept || len(resp.Trailer) > 0 ||
-		namesEvents(resp.Header, "Content-Type") {
-		return kept, false
+	terms := caching.Of(out.Header, resp.StatusCode, resp.Header, time.Now())
+	if !terms.Shared || resp.ContentLength > adapter.MaxKept || namesEvents(resp.Header, "Content-Type") {
+		keep(adapter.Kept{Why: terms.Why})
+		return
 	}
-	for name := range members(resp.Header["Vary"]) {
-		if name == "*" || headers.Volatile(name) {
-			return kept, false
-		}
+	r := &recorder{
+		ReadCloser: resp.Body, response: resp, terms: terms, keep: keep,
+		stored: &stored{status: resp.StatusCode, header: caching.Stored(resp.Header)},
 	}
-	kept.Age, _ = classify.Count(first(resp.Header, "Age"), time.Second)
-	switch {
-	case control.revalidate, !slices.Contains(cacheable, resp.StatusCode):
-		kept.MaxAge = -1
-	case len(req.Header["Authorization"]) > 0 && !control.shareable:
-		kept.MaxAge, kept.Why = -1, "the request has Authorization, and the response is not Cache-Control: public"
-	case control.hasStaleIfError:
-		kept.MaxAge = max(control.maxAge+control.staleIfError, 1)
+	if resp.Body == http.NoBody || out.Method == http.MethodHead {
+		r.finish(r.whole())
+		return
 	}
-	// One that no cache may serve, and sets a cookie, is for one caller.
-	return kept, kept.MaxAge >= 0 || len(resp.Header["Set-Cookie"]) == 0
-}
-
-var cacheable = []int{
-	http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
-	http.StatusMultipleChoices, http.StatusMovedPermanently, http.StatusPermanentRedirect,
+	r.stored.body = make([]byte, 0, max(resp.ContentLength, 0))
+	resp.Body = r
 }
 
 func (*transport) Restore(out outgoing, kept adapter.Kept, served policy.Served) reply {
 	copied := kept.Copy.(*stored)
 	resp := newResponse(out.Request, copied.status, copied.header.Thaw(), copied.body)
+	if len(copied.trailer) > 0 {
+		// A length would keep a proxy from passing the trailers on over HTTP/1.
+		resp.Trailer, resp.ContentLength = copied.trailer.Thaw(), -1
+		delete(resp.Header, "Content-Length")
+	}
 	if served.Kind != "" {
 		resp.Header.Set(policy.HeaderFallback, string(served.Kind))
 		resp.Header.Set("Age", strconv.Itoa(int(served.Age/time.Second)))
 	}
-	return reply{Answer: resp, Result: result(resp)}
+	return reply{Answer: resp, Result: wholeResult(resp, copied.body)}
 }
 
 func newResponse(req *http.Request, status int, header http.Header, body []byte) *http.Response {
@@ -136,11 +110,11 @@ func newResponse(req *http.Request, status int, header http.Header, body []byte)
 // recorder copies a body as its caller reads it, so that nothing is delayed.
 type recorder struct {
 	io.ReadCloser
-	length int64
+	response *http.Response
+	terms    caching.Terms
 	// reading is held through each Read.
 	reading sync.Mutex
 	stored  *stored
-	kept    adapter.Kept
 	// keep is nil once it has been called.
 	keep func(adapter.Kept)
 }
@@ -155,9 +129,9 @@ func (r *recorder) Read(p []byte) (int, error) {
 		r.finish(adapter.Kept{})
 	default:
 		r.stored.body = append(r.stored.body, p[:n]...)
-		if errors.Is(err, io.EOF) || int64(len(r.stored.body)) == r.length {
-			r.kept.Size += cap(r.stored.body)
-			r.finish(r.kept)
+		// In HTTP/2, trailers may follow a body of known length.
+		if errors.Is(err, io.EOF) || r.response.ProtoMajor < 2 && int64(len(r.stored.body)) == r.response.ContentLength {
+			r.finish(r.whole())
 		} else if err != nil {
 			r.finish(adapter.Kept{Inconclusive: true})
 		}
@@ -165,9 +139,37 @@ func (r *recorder) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// whole returns what to keep of a response that has come to its end.
+func (r *recorder) whole() adapter.Kept {
+	s := r.stored
+	s.trailer = headers.Freeze(r.response.Trailer)
+	if s.trailer.SetsCookie() {
+		return adapter.Kept{Why: caching.WhyCookie}
+	}
+	if rpc.OfContent(r.response.Header) != rpc.None {
+		if result := wholeResult(r.response, s.body); result.Class != classify.Success {
+			return adapter.Kept{Inconclusive: result.Class != classify.ClientError}
+		}
+	}
+	return adapter.Kept{
+		Copy: s, Size: s.header.Size() + cap(s.body) + s.trailer.Size(), Age: r.terms.Age, MaxAge: r.terms.MaxAge, Why: r.terms.Why,
+	}
+}
+
+// wholeResult classifies a response whose body and trailers have come.
+func wholeResult(resp *http.Response, body []byte) classify.Result {
+	scanner := rpc.Scanner{Protocol: rpc.OfContent(resp.Header)}
+	if scanner.Protocol == rpc.None || resp.StatusCode != http.StatusOK {
+		return result(resp)
+	}
+	scanner.Scan(body)
+	status := scanner.Final(resp.Header, resp.Trailer)
+	return classify.Answer(status.Code, status.Signals)
+}
+
 func (r *recorder) finish(kept adapter.Kept) {
 	r.keep(kept)
-	r.keep, r.stored, r.kept = nil, nil, adapter.Kept{}
+	r.keep, r.stored = nil, nil
 }
 
 // Close reads the little that may be left, since a JSON decoder stops at the

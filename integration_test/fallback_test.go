@@ -95,7 +95,7 @@ func TestHTTPCachingRules(t *testing.T) {
 		{stale: true},
 		{size: 1 << 20, stale: true},
 		{size: 3 << 20},
-		{response: []string{"Set-Cookie", "a=b"}, stale: true},
+		{response: []string{"Set-Cookie", "a=b"}},
 		{response: []string{"Vary", "Accept"}, stale: true},
 		{response: []string{"Vary", "Accept, *"}},
 		{response: []string{"Vary", "X-Request-Id"}},

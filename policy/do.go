@@ -27,6 +27,11 @@ type Options[T any] struct {
 	// calls that have one are collapsed or answered stale. For a write that is
 	// queued, it is the idempotency key.
 	Key string
+	// Copy returns a copy of a value that shares nothing which can change, and its
+	// size in bytes. Without it, a value is kept only if it holds no lock, channel
+	// or function, and its unexported fields refer to nothing. It may be called on
+	// one value from several goroutines at once.
+	Copy func(value T) (clone T, size int)
 	// Payload is what a worker needs to replay the call. Only calls that have
 	// one are queued.
 	Payload []byte

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 
@@ -54,21 +55,35 @@ func (funcTransport[T]) AsSent(f function[T], _ T) (function[T], bool) { return 
 // boxed keeps a nil answer apart from no answer.
 type boxed[T any] struct{ value T }
 
-func (funcTransport[T]) Keep(_ function[T], answer T, keep func(contract.Kept)) {
-	kept := contract.Kept{Why: "the value is too large, or refers to itself"}
-	if clone, size, ok := snapshot.Of(answer, contract.MaxKept); ok {
-		kept = contract.Kept{Copy: boxed[T]{clone}, Size: size}
+func (f *function[T]) copyOf(value T) (clone T, size int, err error) {
+	if f.Copy == nil {
+		return snapshot.Of(value, contract.MaxKept)
 	}
-	keep(kept)
+	clone, size = f.Copy(value)
+	if size < 0 || size > contract.MaxKept {
+		err = fmt.Errorf("its size is given as %d bytes", size)
+	}
+	return clone, size, err
 }
 
-func (funcTransport[T]) Restore(_ function[T], kept contract.Kept, _ Served) contract.Reply[T] {
+func (funcTransport[T]) Keep(f function[T], answer T, keep func(contract.Kept)) {
+	var kept contract.Kept
+	defer func() { keep(kept) }() // Others wait for it, even if Copy panics.
+	clone, size, err := f.copyOf(answer)
+	if err != nil {
+		kept.Why = "a value must be at most 2 MiB, and be copied whole or by Options.Copy: " + err.Error()
+		return
+	}
+	kept = contract.Kept{Copy: boxed[T]{clone}, Size: size}
+}
+
+func (funcTransport[T]) Restore(f function[T], kept contract.Kept, _ Served) contract.Reply[T] {
 	box, ok := kept.Copy.(boxed[T])
 	if !ok {
 		return contract.Reply[T]{Err: errors.New("the answer is of another type")}
 	}
-	clone, _, _ := snapshot.Of(box.value, contract.MaxKept)
-	return contract.Reply[T]{Answer: clone}
+	clone, _, err := f.copyOf(box.value)
+	return contract.Reply[T]{Answer: clone, Err: err}
 }
 
 func (funcTransport[T]) Static(ctx context.Context, f function[T], _ string, static *Static, cause error) (reply contract.Reply[T], ok bool, err error) {

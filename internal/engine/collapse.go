@@ -24,21 +24,23 @@ func (x *outbound[Q, A]) follow(r *read[Q, A], reply *contract.Reply[A]) bool {
 		return false
 	}
 	for {
-		flight, lead := x.engine.answers.Join(x.flightKey(r.key))
+		flight, lead := x.engine.flights.Join(x.flightKey(r.key), x.now())
 		if lead {
 			r.flight = flight
+			now := x.now()
+			x.followed = flight.Start(x.call.Ctx, now, x.due-now) || x.followed
 			return false
 		}
-		landing, err := x.await(flight)
+		result, err := x.await(flight)
 		switch {
 		case err != nil:
 			*reply = failedWith[A](err)
-		case landing.Again:
+		case result.Again:
 			continue
-		case landing.Late:
+		case result.Late:
 			x.plan.State.Unshared.Store(true)
 			return false
-		case !x.share(r, landing.Entry, reply):
+		case !x.share(r, result.Entry, reply):
 			return false
 		}
 		x.reportEnded(&reply.Result, x.now())
@@ -66,13 +68,21 @@ func (x *outbound[Q, A]) share(r *read[Q, A], entry *fallback.Entry, reply *cont
 	return true
 }
 
-func (x *outbound[Q, A]) await(flight *fallback.Flight) (fallback.Landing, error) {
+func (x *outbound[Q, A]) await(flight *fallback.Flight) (fallback.SharedResult, error) {
 	limit := cmp.Or(x.backstop(), x.due-x.began)
 	ctx, cancel := context.WithDeadline(x.call.Ctx, x.engine.clock.Wall(x.began).Add(limit))
 	defer cancel()
-	landing := flight.Wait(ctx)
+	result := flight.Wait(ctx)
 	x.followed = true
-	return landing, ctx.Err()
+	return result, ctx.Err()
+}
+
+// wrote keeps later reads from joining those in flight, if the call may have changed
+// something. It comes before the caller hears any part of the answer.
+func (c *callState) wrote() {
+	if !c.plan.Reads() {
+		c.engine.flights.Wrote()
+	}
 }
 
 // flightKey parts the priorities where the peer sees them, and may refuse one.
@@ -89,15 +99,15 @@ func (c *callState) impatient(result *classify.Result) bool {
 	return facts.Impatient()
 }
 
-// landing is what the followers get of a call that had no good answer. They
+// sharedFailure is what the followers get of a call that had no good answer. They
 // share the dependency's errors, but not the leader's own impatience.
-func (x *outbound[Q, A]) landing(r *read[Q, A], reply *contract.Reply[A]) fallback.Landing {
+func (x *outbound[Q, A]) sharedFailure(r *read[Q, A], reply *contract.Reply[A]) fallback.SharedResult {
 	if x.impatient(&reply.Result) {
-		return fallback.Landing{Again: true}
+		return fallback.SharedResult{Again: true}
 	}
-	seen, found := r.witness.Testify()
-	if reply.Err == nil || reply.Rejection != nil || found != nil {
-		return fallback.Landing{}
+	lookups, personal := r.recorder.Recorded()
+	if reply.Err == nil || reply.Rejection != nil || personal != nil {
+		return fallback.SharedResult{}
 	}
-	return fallback.Landing{Entry: &fallback.Entry{Answer: failure{reply.Err, reply.Result}, Seen: seen, Version: r.version}}
+	return fallback.SharedResult{Entry: &fallback.Entry{Answer: failure{reply.Err, reply.Result}, Lookups: lookups, Version: r.version}}
 }

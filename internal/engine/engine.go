@@ -45,6 +45,7 @@ type Engine struct {
 	meters  *ratelimit.Meters
 	shedder *shed.Shedder
 	answers *fallback.Cache
+	flights *fallback.Flights
 
 	life      context.Context
 	end       context.CancelFunc
@@ -72,7 +73,7 @@ func (e *Engine) Init(options Options) {
 	})
 	e.routes = route.NewTable(&e.clock, e.meters, options.Keys)
 	e.shedder = shed.New()
-	e.answers = fallback.NewCache(options.StaleBytes)
+	e.answers, e.flights = fallback.NewCache(options.StaleBytes), fallback.NewFlights()
 	e.checks = map[config.Protocol]func(config.Config) error{}
 }
 

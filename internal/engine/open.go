@@ -52,6 +52,9 @@ func (o *openCall[Q, A]) expire() {
 }
 
 func (o *openCall[Q, A]) Waiting(waiting bool) {
+	if !waiting {
+		o.state.wrote()
+	}
 	o.waiting.Store(waiting && o.attempt.ctx.Err() == nil)
 }
 
@@ -104,6 +107,7 @@ func (o *openCall[Q, A]) Pacer() contract.Pacer { return newPacer(o.state.engine
 
 func (o *openCall[Q, A]) finish(result classify.Result, err error) error {
 	c, now, blame := &o.state, o.state.now(), classify.Healthy
+	c.wrote()
 	if err == nil && result.Class == classify.Success { // Most calls need no facts gathered.
 		result = classify.Result{Class: o.class, Status: o.status}
 		// The last read of a body that has come to its end leaves waiting set.

@@ -44,7 +44,9 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 	x.inherited = x.serving.read()
 	x.scrub = x.inherited.claims.copiedIn(&x.call)
 	if x.plan.Exempt {
-		return transport.Send(ctx, request, contract.Attempt{Scrub: x.scrub})
+		reply = transport.Send(ctx, request, contract.Attempt{Scrub: x.scrub})
+		x.noteWrite(&reply)
+		return reply
 	}
 	rule := x.plan.Rule
 	x.request, x.transport, x.below = request, transport, ctx
@@ -58,9 +60,7 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 	} else {
 		x.protect(&reply)
 	}
-	if x.plan.Policy.KeepsAnswers {
-		x.noteWrite(&reply)
-	}
+	x.noteWrite(&reply)
 	return reply
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"hash/maphash"
@@ -21,8 +22,9 @@ type read[Q, A any] struct {
 	keeper  contract.Keeper[Q, A]
 	key     fallback.Key
 	version *fallback.Entry
-	witness fallback.Witness
-	flight  *fallback.Flight
+	// recorder is the context of the code below us, unless that is trusted.
+	recorder fallback.ContextRecorder
+	flight   *fallback.Flight
 	// altered is set if the request was changed below us, as by a transport
 	// that adds credentials.
 	altered bool
@@ -42,29 +44,31 @@ func (x *outbound[Q, A]) identify() *read[Q, A] {
 	if !keeps || !reads || x.call.Stream || rule.Collapse != config.On && !servesStale(rule) {
 		return nil
 	}
-	key, ok := x.fingerprint(keeper, x.request)
+	r := &read[Q, A]{keeper: keeper}
+	r.recorder.Context = x.call.Ctx
+	key, ok := x.fingerprint(&r.recorder, keeper, x.request)
 	if !ok {
 		return nil
 	}
-	r := &read[Q, A]{keeper: keeper, key: key}
+	r.key = key
 	x.keeping = true
 	if x.call.Resource {
 		r.version = x.engine.answers.Version(x.resource())
 	}
 	if !x.call.Program && rule.SharedAnswers != config.On {
-		r.witness.Context = x.call.Ctx
-		x.below = &r.witness
+		r.recorder.Start()
+		x.below = &r.recorder
 	}
 	return r
 }
 
-func (x *outbound[Q, A]) fingerprint(keeper contract.Keeper[Q, A], request Q) (fallback.Key, bool) {
+func (x *outbound[Q, A]) fingerprint(ctx context.Context, keeper contract.Keeper[Q, A], request Q) (fallback.Key, bool) {
 	f := fallback.NewFingerprint(x.scrub.Caller)
 	shared := x.plan.Rule.SharedAnswers == config.On
 	f.Add(strconv.FormatBool(shared)) // What was kept unwatched must not outlive that setting.
 	f.Add(string(x.call.Protocol))
 	f.Add(x.call.Method)
-	ok := keeper.Identify(x.call.Ctx, request, f)
+	ok := keeper.Identify(ctx, request, f)
 	if doubt := f.Doubted(); doubt != nil && !shared {
 		x.engine.warn(x.plan, "spillway: answers are not kept, because a call option may hold a user's credentials; set "+
 			"shared_answers: true if all users get the same answers", "option", doubt.String())
@@ -81,9 +85,12 @@ func (c *callState) resource() (key fallback.Key) {
 	return key
 }
 
-// noteWrite drops the answers that a write has outdated.
+// noteWrite outdates the reads in flight, and the answers for the resource that was written.
 func (x *outbound[Q, A]) noteWrite(reply *contract.Reply[A]) {
-	if x.call.Resource && reply.Result.Class == classify.Success && !x.plan.Reads() {
+	if !x.keeping && reply.Rejection == nil {
+		x.wrote()
+	}
+	if x.plan.Policy.KeepsAnswers && x.call.Resource && reply.Result.Class == classify.Success && !x.plan.Reads() {
 		x.engine.answers.Invalidate(x.resource())
 	}
 }
@@ -97,7 +104,7 @@ func (x *outbound[Q, A]) lead(r *read[Q, A], reply *contract.Reply[A]) {
 				open, _ := reply.Permit.(*openCall[Q, A])
 				r.flight.Begun(func() bool { return open != nil && open.waiting.Load() })
 			} else {
-				r.flight.Land(x.landing(r, reply))
+				r.flight.Share(x.sharedFailure(r, reply))
 			}
 		}()
 	}
@@ -113,7 +120,7 @@ func (x *outbound[Q, A]) lead(r *read[Q, A], reply *contract.Reply[A]) {
 		return
 	}
 	if sent, ok := r.keeper.AsSent(x.request, reply.Answer); ok {
-		key, ok := x.fingerprint(r.keeper, sent)
+		key, ok := x.fingerprint(x.call.Ctx, r.keeper, sent)
 		r.altered = !ok || key != r.key
 	}
 	e, plan := x.engine, x.plan
@@ -121,18 +128,18 @@ func (x *outbound[Q, A]) lead(r *read[Q, A], reply *contract.Reply[A]) {
 }
 
 func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
-	seen, found := r.witness.Testify()
-	if kept.Copy != nil && (found != nil || r.altered) && plan.Rule.SharedAnswers != config.On {
+	lookups, personal := r.recorder.Recorded()
+	if kept.Copy != nil && (personal != nil || r.altered) && plan.Rule.SharedAnswers != config.On {
 		e.warn(plan, "spillway: answers are not kept, because code below Spillway added a header or read the "+
 			"call's context, and may have added a user's credentials; move it above Spillway, or set "+
-			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(found))
+			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(personal))
 		kept.Copy = nil
 	}
 	var entry *fallback.Entry
 	if kept.Copy != nil {
 		entry = &fallback.Entry{
 			Answer: kept.Copy, Size: kept.Size, Born: e.clock.Now() - min(kept.Age, deadline.Never/2), MaxAge: kept.MaxAge,
-			Seen: seen, Version: r.version,
+			Lookups: lookups, Version: r.version,
 		}
 	}
 	switch {
@@ -141,7 +148,7 @@ func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
 		e.answers.Put(r.key, entry)
 	default:
 		e.answers.Invalidate(r.key)
-		if kept.Why != "" && servesStale(plan.Rule) {
+		if kept.Why != "" && (entry == nil || servesStale(plan.Rule)) {
 			e.warn(plan, "spillway: answers are not kept, because "+kept.Why)
 		}
 	}
@@ -149,7 +156,7 @@ func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
 		plan.State.Unshared.Store(unshared)
 	}
 	if r.flight != nil {
-		r.flight.Land(fallback.Landing{Entry: entry})
+		r.flight.Share(fallback.SharedResult{Entry: entry})
 	}
 }
 

@@ -13,8 +13,8 @@ import (
 // Key is the SHA-256 of all that an answer depends on.
 type Key = [sha256.Size]byte
 
-// overhead is roughly what an entry costs beside its answer.
-const overhead = 384
+// What an entry costs beside its answer, and what each of its lookups adds, roughly.
+const overhead, lookupSize = 384, 96
 
 // Entry is one answer. It never changes.
 type Entry struct {
@@ -22,8 +22,8 @@ type Entry struct {
 	Size   int
 	// Born is when the answer was made, and MaxAge how long it may be served.
 	Born, MaxAge time.Duration
-	// Seen is what a caller's context must hold; see Witness.
-	Seen []Lookup
+	// Lookups is what a caller's context must hold; see ContextRecorder.
+	Lookups []Lookup
 	// Version is what Cache.Version returned before the answer was asked for.
 	Version *Entry
 }
@@ -31,8 +31,6 @@ type Entry struct {
 // Cache holds answers up to a number of bytes. It starts no goroutine.
 type Cache struct {
 	entries func() *otter.Cache[Key, *Entry]
-
-	flights sync.Map // Key to *Flight
 }
 
 // NewCache returns a cache, which takes no memory until it is used.
@@ -40,7 +38,7 @@ func NewCache(maxBytes int) *Cache {
 	return &Cache{entries: sync.OnceValue(func() *otter.Cache[Key, *Entry] {
 		return otter.Must(&otter.Options[Key, *Entry]{
 			MaximumWeight: uint64(max(maxBytes, 1)),
-			Weigher:       func(_ Key, e *Entry) uint32 { return uint32(e.Size + overhead) },
+			Weigher:       func(_ Key, e *Entry) uint32 { return uint32(e.Size + overhead + len(e.Lookups)*lookupSize) },
 			Executor:      func(maintain func()) { maintain() },
 		})
 	})}

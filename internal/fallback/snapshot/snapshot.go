@@ -1,130 +1,234 @@
-// Package snapshot copies a value, so that a stored answer and the one that a
-// caller goes on to change stay apart.
+// Package snapshot copies a value whole, so that a stored answer and the one
+// that a caller goes on to change have nothing in common that can change.
 package snapshot
 
 import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"net/url"
 	"reflect"
+	"strings"
+	"sync"
 	"time"
 )
 
-// maxDepth stops at cycles.
-const maxDepth = 100
+const (
+	// maxDepth stops at cycles.
+	maxDepth = 100
+	// grain is what the allocator rounds a small object up to.
+	grain = 16
+	// A map has a header, and at least one group of slots, of which half may be empty.
+	mapHeader, mapGroup, mapSlack = 48, 8, 2
+)
 
-// Of returns a copy of v and roughly its size in bytes, or false if it is over
-// limit. All that exported fields reach is copied. What only unexported ones
-// reach is counted but shared, being its own type's to guard.
-func Of[T any](v T, limit int) (clone T, size int, ok bool) {
+var (
+	errTooLarge = errors.New("it is too large")
+	errTooDeep  = errors.New("it is nested too deep, or refers to itself")
+)
+
+// Of returns a copy of v, and roughly its size in bytes. It fails if that is over
+// limit, or if some part cannot be copied: a lock, a channel, a function, or
+// whatever an unexported field refers to, which only its own package can know
+// how to read.
+func Of[T any](v T, limit int) (clone T, size int, err error) {
+	w := walker{left: limit}
 	root := reflect.ValueOf(&v).Elem()
-	w := walker{left: limit - int(root.Type().Size())}
-	w.visit(root, 0)
-	return v, limit - w.left, w.left >= 0
+	if w.reserve(root.Type(), 1) {
+		w.visit(root, place{})
+	}
+	if w.err != nil {
+		return clone, 0, w.err
+	}
+	return v, limit - w.left, nil
 }
 
-type walker struct{ left int }
+type walker struct {
+	left int
+	err  error
+}
 
-// visit counts what v refers to and, if v can be set, points it at a copy.
-func (w *walker) visit(v reflect.Value, depth int) {
-	if depth++; depth > maxDepth {
-		w.left = -1
+// place is where in the value the walk has come to.
+type place struct {
+	depth int
+	// sealed names what is being walked, if that may refer to nothing.
+	sealed string
+}
+
+func (w *walker) fail(err error) {
+	if w.err == nil {
+		w.err = err
 	}
+}
+
+// count reports whether the walk may go on with one more object of this size.
+func (w *walker) count(bytes int) bool {
+	w.left -= (bytes + grain - 1) / grain * grain
 	if w.left < 0 {
+		w.fail(errTooLarge)
+	}
+	return w.err == nil
+}
+
+// reserve reports whether n values of a type may be copied. It comes before they
+// are read, since another goroutine may be writing what holds a lock.
+func (w *walker) reserve(t reflect.Type, n int) bool {
+	if n > 0 && holdsLock(t) {
+		w.fail(fmt.Errorf("%v holds a lock or an atomic", t))
+	}
+	return w.count(n * int(t.Size()))
+}
+
+// visit points v, which is part of the copy, at copies of all that it refers to.
+func (w *walker) visit(v reflect.Value, at place) {
+	at.depth++
+	if at.depth > maxDepth {
+		w.fail(errTooDeep)
+	}
+	if w.err != nil {
 		return
 	}
 	switch v.Kind() {
 	case reflect.String:
-		w.left -= v.Len()
+		// A short string may be a part of a long one, and keep all of that alive.
+		if w.count(v.Len()) {
+			v.SetString(strings.Clone(v.String()))
+		}
 	case reflect.Struct:
-		for i := range v.NumField() {
-			w.visit(v.Field(i), depth)
-		}
+		w.visitFields(v, at)
 	case reflect.Array:
-		w.visitElements(v, depth)
-	case reflect.Slice:
-		if w.left -= v.Len() * int(v.Type().Elem().Size()); w.left >= 0 && v.CanSet() && !v.IsNil() {
-			v.Set(reflect.AppendSlice(reflect.MakeSlice(v.Type(), 0, v.Len()), v))
+		w.visitElements(v, at)
+	case reflect.Interface:
+		if !v.IsNil() {
+			v.Set(w.copyOf(v.Elem(), at))
 		}
-		if !v.CanSet() {
-			w.left -= (v.Cap() - v.Len()) * int(v.Type().Elem().Size())
-		}
-		w.visitElements(v, depth)
-	case reflect.Map:
-		w.visitMap(v, depth)
-	case reflect.Pointer, reflect.Interface:
-		if v.IsNil() || hasIdentity(v) {
-			return
-		}
-		if !v.CanSet() {
-			w.countHidden(v, depth)
-			return
-		}
-		if inner := w.copyOf(v.Elem(), depth); v.Kind() == reflect.Pointer {
-			v.Set(inner.Addr())
-		} else {
-			v.Set(inner)
+	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.Chan, reflect.Func, reflect.UnsafePointer:
+		if !v.IsNil() {
+			w.visitReference(v, at)
 		}
 	}
 }
 
-// countHidden looks behind an unexported pointer only at plain data. Anything else
-// may be shared, and guarded by a lock that is out of sight.
-func (w *walker) countHidden(v reflect.Value, depth int) {
-	switch t := v.Elem().Type(); {
-	case v.Kind() == reflect.Interface, t.PkgPath() == "bytes", t.PkgPath() == "math/big":
-		w.copyOf(v.Elem(), depth)
-	default:
-		w.left -= int(t.Size())
+func (w *walker) visitFields(v reflect.Value, at place) {
+	t := v.Type()
+	if immutable(t) {
+		w.countText(v)
+		return
 	}
-}
-
-// hasIdentity reports whether a copy would be wrong: errors and time zones are
-// compared by address, and what holds a lock is shared on purpose.
-func hasIdentity(v reflect.Value) bool {
-	t := v.Elem().Type()
-	if isError := reflect.TypeFor[error](); v.Type().Implements(isError) || t.Implements(isError) || t == reflect.TypeFor[time.Location]() {
-		return true
-	}
-	if t.Kind() == reflect.Struct {
-		for field := range t.Fields() {
-			if pkg := field.Type.PkgPath(); pkg == "sync" || pkg == "sync/atomic" {
-				return true
+	for i := range t.NumField() {
+		field, inner := v.Field(i), at
+		if !field.CanSet() {
+			about := t.Field(i)
+			if !about.Anonymous || field.Kind() != reflect.Struct {
+				inner.sealed = about.Name
 			}
+			field = reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 		}
+		w.visit(field, inner)
 	}
-	return false
 }
 
-func (w *walker) copyOf(v reflect.Value, depth int) reflect.Value {
-	w.left -= int(v.Type().Size())
-	if v.CanInterface() {
-		clone := reflect.New(v.Type()).Elem()
-		clone.Set(v)
-		v = clone
+func (w *walker) visitReference(v reflect.Value, at place) {
+	switch t, kind := v.Type(), v.Kind(); {
+	case kind == reflect.Pointer && immutable(t.Elem()):
+		w.countText(v.Elem())
+	case kind == reflect.Slice && v.Cap() == 0:
+		v.Set(reflect.MakeSlice(t, 0, 0))
+	case at.sealed != "":
+		w.fail(fmt.Errorf("its %s, a %v, is unexported or a map's key", at.sealed, t))
+	case kind == reflect.Pointer && t.Implements(reflect.TypeFor[error]()):
+		w.fail(fmt.Errorf("%v is an error, which is known by its address", t))
+	case kind == reflect.Pointer:
+		if clone := w.copyOf(v.Elem(), at); w.err == nil {
+			v.Set(clone.Addr())
+		}
+	case kind == reflect.Slice:
+		if w.reserve(t.Elem(), v.Len()) {
+			v.Set(reflect.AppendSlice(reflect.MakeSlice(t, 0, v.Len()), v))
+			w.visitElements(v, at)
+		}
+	case kind == reflect.Map:
+		w.visitMap(v, at)
+	default:
+		w.fail(fmt.Errorf("a %v cannot be copied", t))
 	}
-	w.visit(v, depth)
-	return v
 }
 
-func (w *walker) visitElements(v reflect.Value, depth int) {
+// copyOf returns v itself if the walk has failed.
+func (w *walker) copyOf(v reflect.Value, at place) reflect.Value {
+	if !w.reserve(v.Type(), 1) {
+		return v
+	}
+	return w.detach(v, at)
+}
+
+func (w *walker) detach(v reflect.Value, at place) reflect.Value {
+	clone := reflect.New(v.Type()).Elem()
+	clone.Set(v)
+	w.visit(clone, at)
+	return clone
+}
+
+func (w *walker) visitElements(v reflect.Value, at place) {
 	if v.Type().Elem().Kind() <= reflect.Complex128 {
 		return // numbers refer to nothing
 	}
-	for i := 0; i < v.Len() && w.left >= 0; i++ {
-		w.visit(v.Index(i), depth)
+	for i := 0; i < v.Len() && w.err == nil; i++ {
+		w.visit(v.Index(i), at)
 	}
 }
 
-func (w *walker) visitMap(v reflect.Value, depth int) {
-	if v.IsNil() {
+func (w *walker) visitMap(v reflect.Value, at place) {
+	t, slots := v.Type(), max(mapSlack*v.Len(), mapGroup)
+	if !w.count(mapHeader+slots) || !w.reserve(t.Key(), slots) || !w.reserve(t.Elem(), slots) {
 		return
 	}
-	if !v.CanSet() { // It is shared, and may be being written.
-		w.left -= v.Len() * int(v.Type().Key().Size()+v.Type().Elem().Size())
-		return
-	}
-	clone := reflect.MakeMap(v.Type())
-	for entry := v.MapRange(); w.left >= 0 && entry.Next(); {
-		w.copyOf(entry.Key(), depth)
-		clone.SetMapIndex(entry.Key(), w.copyOf(entry.Value(), depth))
+	clone := reflect.MakeMapWithSize(t, v.Len())
+	for entry := v.MapRange(); w.err == nil && entry.Next(); {
+		// The copy of a pointer would be another key.
+		clone.SetMapIndex(w.detach(entry.Key(), place{at.depth, "key"}), w.detach(entry.Value(), at))
 	}
 	v.Set(clone)
+}
+
+// countText counts the strings of an immutable struct.
+func (w *walker) countText(v reflect.Value) {
+	for _, field := range v.Fields() {
+		if field.Kind() == reflect.String {
+			w.count(field.Len())
+		}
+	}
+}
+
+var plainError = reflect.TypeOf(errTooLarge).Elem()
+
+// immutable lists the structs that never change, so that a copy may share what they refer to.
+func immutable(t reflect.Type) bool {
+	switch t {
+	case reflect.TypeFor[time.Location](), reflect.TypeFor[url.Userinfo](), reflect.TypeFor[netip.Addr](), plainError:
+		return true
+	}
+	// It points a generated message at the description of its type.
+	return t.Name() == "MessageState" && t.PkgPath() == "google.golang.org/protobuf/internal/impl"
+}
+
+// lockHolders remembers holdsLock, for the types that the program has.
+var lockHolders sync.Map
+
+func holdsLock(t reflect.Type) bool {
+	if t.Kind() == reflect.Array {
+		return t.Len() > 0 && holdsLock(t.Elem())
+	}
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	if known, ok := lockHolders.Load(t); ok {
+		return known.(bool)
+	}
+	holds := t.PkgPath() == "sync" || t.PkgPath() == "sync/atomic"
+	for field := range t.Fields() {
+		holds = holds || holdsLock(field.Type)
+	}
+	lockHolders.Store(t, holds)
+	return holds
 }

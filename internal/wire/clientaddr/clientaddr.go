@@ -2,10 +2,33 @@
 package clientaddr
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
 )
+
+var (
+	// Unix stands for the peer of a unix socket, which has no address. No header
+	// can name it and no real network holds it, since it has a zone.
+	Unix = netip.IPv6Unspecified().WithZone("unix")
+	// UnixNetwork stands for all such peers in a list of networks. It lies in the
+	// block that RFC 6666 sets aside to be discarded.
+	UnixNetwork = netip.MustParsePrefix("100::756e:6978/128")
+)
+
+// Of returns the peer of a socket from the text of its remote address. either is
+// one end of that socket, or nil.
+func Of(remote string, either func() net.Addr) netip.Addr {
+	addr := Parse(remote)
+	if addr.IsValid() {
+		return addr
+	}
+	if end := either(); end != nil && strings.HasPrefix(end.Network(), "unix") {
+		return Unix
+	}
+	return addr
+}
 
 // Parse reads an address with or without a port or brackets. It returns the
 // zero Addr for anything else.
@@ -22,7 +45,12 @@ func Parse(text string) netip.Addr {
 
 // In reports whether one of the networks holds addr.
 func In(networks []netip.Prefix, addr netip.Addr) bool {
-	return slices.ContainsFunc(networks, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return slices.ContainsFunc(networks, func(p netip.Prefix) bool {
+		if p == UnixNetwork {
+			return addr == Unix
+		}
+		return p.Contains(addr)
+	})
 }
 
 // Forwarded walks the X-Forwarded-For lines of a trusted peer from the right,
