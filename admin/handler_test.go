@@ -121,7 +121,7 @@ func TestFindingsSayWhatIsWrong(t *testing.T) {
 		{"healthy", "", succeed, ""},
 		{"one unlucky call", "", failEvery(1000), ""},
 		{"errors", "", failEvery(5), "warning: db is failing 20% of calls: db.get: 10 of the last 50"},
-		{"trip", "", failEvery(1), "critical: db is failing, and its breaker is open: db.get: the breaker opened 4s ago, when 10 calls in a row failed. In the last 10 seconds 80%"},
+		{"trip", "breaker: {open_for: 10s}", failEvery(1), "critical: db is failing, and its breaker is open: db.get: the breaker opened 4s ago, when 10 calls in a row failed. In the last 10 seconds 80%"},
 		{"fallback", "fallback: {static: {body: '1'}}", failEvery(1), "A fallback answered 100%"},
 		{"forced", "breaker: {force: open}", succeed, "warning: db is cut off by the policy"},
 		{"limit", "limits: [{rate: 25/h}]", succeed, "warning: db is over its rate limit: db.get and db.other: 50% of calls were refused as rate_limited"},

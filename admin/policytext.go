@@ -94,6 +94,9 @@ func wordOf(v reflect.Value) (string, bool) {
 		if v.Int() == policy.Off {
 			return "off", true
 		}
+		if v.Int() == policy.Auto {
+			return "auto", true
+		}
 		return fmt.Sprint(value), true
 	case fmt.Stringer:
 		return value.String(), true

@@ -14,6 +14,10 @@ import (
 // inherited or take its default. A policy file writes it as `off`.
 const Off = -1
 
+// Auto leaves a key of a Breaker to Spillway, where it would otherwise be
+// inherited. A policy file writes it as `auto`.
+const Auto = -2
+
 // Config is a whole policy. The zero Config means the defaults. One that was
 // parsed also remembers its text, so that errors can name a line.
 type Config struct {
@@ -243,34 +247,42 @@ type Hedge struct {
 	After Delay `yaml:"after"`
 }
 
-// Breaker stops calls to a method that is failing. Any one of its conditions
+// Breaker stops calls to an endpoint that is failing. Any one of its conditions
 // opens it, and each can be set to Off.
 type Breaker struct {
 	// Off removes the breaker.
 	Off bool `yaml:"-"`
+	// PerEndpoint gives a breaker to each endpoint that is learned from a host's
+	// paths, and one to the target as a whole. Default: on.
+	PerEndpoint Toggle `yaml:"per_endpoint"`
 	// Window is the sliding time over which calls are counted. Default: 10s.
 	Window time.Duration `yaml:"window"`
 	// MinCalls is the calls in the window below which ratios are not judged.
 	// Default: 20.
 	MinCalls int `yaml:"min_calls"`
-	// FailureRatio defaults to 50%.
+	// FailureRatio is off by default. It is 50% if Window or MinCalls is set, or
+	// ConsecutiveFailures is Off.
 	FailureRatio Ratio `yaml:"failure_ratio" policy:"off"`
 	// FailureCount is failures in the window, whatever the ratio. Default: off.
 	FailureCount int `yaml:"failure_count" policy:"off"`
-	// ConsecutiveFailures defaults to 10.
-	ConsecutiveFailures int `yaml:"consecutive_failures" policy:"off"`
+	// ConsecutiveFailures defaults to Auto: at least 10, and more where failures
+	// are common. Failures with one cause then count as one.
+	ConsecutiveFailures int `yaml:"consecutive_failures" policy:"off,auto"`
 	// SlowCall is the latency from which a call is slow. Default: off.
 	SlowCall time.Duration `yaml:"slow_call" policy:"off"`
 	// SlowRatio defaults to 50%.
 	SlowRatio Ratio `yaml:"slow_ratio" policy:"off"`
-	// OpenFor is the first open time; it doubles on each relapse. Default: 10s.
-	OpenFor time.Duration `yaml:"open_for"`
-	// MaxOpenFor defaults to 60s, or OpenFor if longer.
+	// OpenFor is the first open time; it doubles on each relapse. It defaults to
+	// Auto: probes begin within 30 ms, and thin out as the outage ages.
+	OpenFor time.Duration `yaml:"open_for" policy:"auto"`
+	// MaxOpenFor bounds the time between probes. Default: 60s, or OpenFor if longer.
 	MaxOpenFor time.Duration `yaml:"max_open_for"`
-	// Probes is the calls that must succeed before traffic returns. Default: 2.
+	// Probes is the calls that must succeed before traffic returns. Default: 1,
+	// or 2 if OpenFor is a duration.
 	Probes int `yaml:"probes"`
-	// RampUp is the time over which traffic returns. Default: half of OpenFor.
-	RampUp time.Duration `yaml:"ramp_up" policy:"zero"`
+	// RampUp is the time over which traffic returns. It defaults to half of
+	// OpenFor, or else to Auto: as fast as it succeeds.
+	RampUp time.Duration `yaml:"ramp_up" policy:"zero,auto"`
 	// Force pins the state.
 	Force Force `yaml:"force" policy:"off"`
 }

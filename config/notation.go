@@ -25,6 +25,10 @@ func readValue(raw string, to reflect.Value, about keys.Key) (err error) {
 		setOff(to)
 		return nil
 	}
+	if about.Auto && strings.EqualFold(text, notation.Auto) {
+		to.SetInt(Auto)
+		return nil
+	}
 	switch p := to.Addr().Interface().(type) {
 	case *string:
 		*p = raw

@@ -202,6 +202,7 @@ func (r *Retry) inherit(base Retry) {
 }
 
 func (b *Breaker) inherit(base Breaker) {
+	b.PerEndpoint = cmp.Or(b.PerEndpoint, base.PerEndpoint)
 	b.Window = cmp.Or(b.Window, base.Window)
 	b.MinCalls = cmp.Or(b.MinCalls, base.MinCalls)
 	b.FailureRatio = cmp.Or(b.FailureRatio, base.FailureRatio)
@@ -291,22 +292,36 @@ func (b *Breaker) filled() *Breaker {
 	if b.Off {
 		return nil
 	}
+	b.PerEndpoint = cmp.Or(b.PerEndpoint, On)
+	// These keys would mean nothing, or leave no condition, without a ratio.
+	if b.Window != 0 || b.MinCalls != 0 || b.ConsecutiveFailures == Off {
+		b.FailureRatio = cmp.Or(b.FailureRatio, 0.5)
+	}
 	b.Window = cmp.Or(b.Window, 10*time.Second)
 	b.MinCalls = cmp.Or(b.MinCalls, 20)
-	b.FailureRatio = max(cmp.Or(b.FailureRatio, 0.5), 0)
+	b.FailureRatio = max(b.FailureRatio, 0)
 	b.FailureCount = max(b.FailureCount, 0)
-	b.ConsecutiveFailures = max(cmp.Or(b.ConsecutiveFailures, 10), 0)
+	b.ConsecutiveFailures = zeroIfOff(cmp.Or(b.ConsecutiveFailures, Auto))
 	b.SlowCall = max(b.SlowCall, 0)
 	if b.SlowRatio = cmp.Or(b.SlowRatio, 0.5); b.SlowRatio == Off {
 		b.SlowCall, b.SlowRatio = 0, 0
 	}
-	b.OpenFor = cmp.Or(b.OpenFor, 10*time.Second)
+	b.OpenFor = cmp.Or(b.OpenFor, Auto)
 	b.MaxOpenFor = cmp.Or(b.MaxOpenFor, max(time.Minute, b.OpenFor))
-	b.OpenFor = min(b.OpenFor, b.MaxOpenFor)
-	b.Probes = cmp.Or(b.Probes, 2)
-	b.RampUp = max(cmp.Or(b.RampUp, b.OpenFor/2), 0)
+	if b.OpenFor != Auto {
+		b.Probes, b.RampUp = cmp.Or(b.Probes, 2), cmp.Or(b.RampUp, b.OpenFor/2)
+	}
+	b.Probes = cmp.Or(b.Probes, 1)
+	b.RampUp = zeroIfOff(cmp.Or(b.RampUp, Auto))
 	b.Force = Force(nameUnlessOff(string(b.Force)))
 	return b
+}
+
+func zeroIfOff[T int | time.Duration](value T) T {
+	if value == Off {
+		return 0
+	}
+	return value
 }
 
 func (f *Fallback) filled(rule string) *Fallback {

@@ -24,8 +24,8 @@ func TestResolvedDefaults(t *testing.T) {
 		Name: "default", Mode: config.Enforce, Cost: 1, Shed: config.Off, Throttle: config.On,
 		Retry: &config.Retry{Attempts: 3, Backoff: 25 * time.Millisecond, MaxBackoff: time.Second, Budget: 0.1},
 		Breaker: &config.Breaker{
-			Window: 10 * time.Second, MinCalls: 20, FailureRatio: 0.5, ConsecutiveFailures: 10, SlowRatio: 0.5,
-			OpenFor: 10 * time.Second, MaxOpenFor: time.Minute, Probes: 2, RampUp: 5 * time.Second,
+			PerEndpoint: config.On, Window: 10 * time.Second, MinCalls: 20, ConsecutiveFailures: config.Auto, SlowRatio: 0.5,
+			OpenFor: config.Auto, MaxOpenFor: time.Minute, Probes: 1, RampUp: config.Auto,
 		},
 	}
 	want := config.Config{
@@ -48,7 +48,10 @@ func TestInheritance(t *testing.T) {
 		{"breaker: off", "breaker: {probes: 1}", "breaker: {probes: 1}"},
 		{"breaker: off", "", "breaker: off"},
 		{"breaker: {open_for: 2s}", "breaker: {open_for: 2m}", "breaker: {open_for: 2m, max_open_for: 2m, ramp_up: 1m}"},
-		{"", "breaker: {max_open_for: 4s}", "breaker: {open_for: 4s, max_open_for: 4s, ramp_up: 2s}"},
+		{"", "breaker: {max_open_for: 4s}", "breaker: {open_for: auto, max_open_for: 4s, ramp_up: auto, probes: 1}"},
+		{"breaker: {open_for: 2s, consecutive_failures: 3}", "breaker: {open_for: auto, consecutive_failures: Auto}", ""},
+		{"breaker: {min_calls: 5}", "", "breaker: {min_calls: 5, failure_ratio: 50%}"},
+		{"", "breaker: {consecutive_failures: off}", "breaker: {consecutive_failures: off, failure_ratio: 50%}"},
 		{"breaker: {force: open, slow_call: 1s, failure_count: 3}", "breaker: {force: off, slow_call: off, failure_count: off}", ""},
 		{"limits: [{rate: 1/s}], hedge: on, bulkhead: {max: 1}, fallback: {stale: 1m}, switch: s, message_rate: 1/s, attempt_timeout: 1s",
 			"hedge: off, bulkhead: off, fallback: {stale: off}, switch: off, message_rate: off, attempt_timeout: off, limits: [{rate: 2/s}]", "limits: [{rate: 2/s}]"},

@@ -56,7 +56,7 @@ func (v *policyValidator) walk(key string, value reflect.Value, about keys.Key, 
 
 func (v *policyValidator) inRange(key string, value reflect.Value, about keys.Key) {
 	off := value.CanInt() && value.Int() == Off || value.CanFloat() && value.Float() == Off
-	if off && about.Off {
+	if off && about.Off || about.Auto && value.Int() == Auto {
 		return
 	}
 	switch x := value.Interface().(type) {

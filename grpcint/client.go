@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
@@ -118,6 +119,7 @@ func (unaryTransport) Send(ctx context.Context, u unary, attempt adapter.Attempt
 	r.CallersFault = refusedMetadata(ctx, &r.Result, got.trailer != nil) || r.Result.Status == classify.Internal && unencodable(u.req)
 	// gRPC names the peer as soon as it has a stream to it.
 	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer != nil && got.peer.Addr == nil
+	r.Unreachable = r.Result.Status == classify.Unavailable && u.cc.GetState() == connectivity.TransientFailure
 	return r
 }
 

@@ -77,7 +77,7 @@ type outgoing struct {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	out := outgoing{Request: req, body: newRequestBody(req)}
 	host, port := match.Target(req.URL)
-	call := adapter.Call{Outlives: true, HasDefault: t.defaults != nil, ImpliedPort: port}
+	call := adapter.Call{Outlives: true, HasDefault: t.defaults != nil, ImpliedPort: port, Route: routeOf(req)}
 	describe(&call, req, host)
 	if classify.Request(req.Method, nil) == classify.Unsafe {
 		call.Idempotent = classify.Request(req.Method, req.Header) != classify.Unsafe ||

@@ -195,7 +195,7 @@ func TestJoinedFailureIsAFailure(t *testing.T) {
 
 func TestRampNeedsAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		e := outbound(t, "bulkhead: {max: 5}")
+		e := outbound(t, "bulkhead: {max: 5}, breaker: {open_for: 10s}")
 		do := func(f func(context.Context) error) {
 			_, _ = policy.Do(t.Context(), e, "f", func(ctx context.Context) (int, error) { return 0, f(ctx) })
 		}

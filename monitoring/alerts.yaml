@@ -3,20 +3,24 @@
 groups:
   - name: spillway
     rules:
-      # The time since a trip shows even the first one, and one that mended
-      # between two scrapes. increase() over a counter would miss the first.
+      # An outage that ends within 30 s pages nobody. The time since a trip shows
+      # even the first one, which increase() over a counter would miss.
       # A breaker that `force: open` pins has not tripped, and does not alert.
       - alert: SpillwayBreakerTripped
         expr: |
           count by (job, spillway_service, spillway_rule, spillway_target) (
-            spillway_breaker_since_trip_seconds < 300
-            or increase(spillway_breaker_trips_total[5m]) > 0
+            spillway_breaker_state >= 2
+            and on (job, instance, spillway_service, spillway_rule, spillway_target) (
+              spillway_breaker_since_trip_seconds < 600
+              or increase(spillway_breaker_trips_total[10m]) > 0
+            )
           )
+        for: 30s
         labels:
           severity: critical
         annotations:
-          summary: '{{ $labels.spillway_service }}: a breaker of rule {{ $labels.spillway_rule }} opened'
-          description: 'Breakers that opened in the last 5 minutes: {{ $value }}. Target: {{ or $labels.spillway_target "a function" }}.'
+          summary: '{{ $labels.spillway_service }}: a breaker of rule {{ $labels.spillway_rule }} is open'
+          description: 'Breakers that have been open for 30 s: {{ $value }}. Target: {{ or $labels.spillway_target "a function" }}.'
 
       # Calls that a switch or read-only mode refuses are refused on purpose.
       - alert: SpillwayRejectsHigh

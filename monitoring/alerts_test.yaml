@@ -3,33 +3,59 @@ rule_files: [alerts.yaml]
 evaluation_interval: 15s
 
 tests:
-  - name: a first trip alerts at once, and for five minutes
+  - name: a first trip alerts once it has lasted, until it mends
     interval: 15s
     input_series:
+      - series: spillway_breaker_state{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0x3 3 3 2 3 3 1 0x5
       - series: spillway_breaker_trips_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
         values: _x4 1x30
       - series: spillway_breaker_since_trip_seconds{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
         values: _x4 2+15x30
     alert_rule_test:
-      - {alertname: SpillwayBreakerTripped, eval_time: 45s}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m15s}
       - alertname: SpillwayBreakerTripped
-        eval_time: 1m
+        eval_time: 1m30s
         exp_alerts: &tripped
           - exp_labels: {severity: critical, job: web, spillway_service: shop, spillway_rule: catalog, spillway_target: "catalog:443"}
             exp_annotations:
-              summary: "shop: a breaker of rule catalog opened"
-              description: "Breakers that opened in the last 5 minutes: 1. Target: catalog:443."
-      - {alertname: SpillwayBreakerTripped, eval_time: 5m45s, exp_alerts: *tripped}
-      - {alertname: SpillwayBreakerTripped, eval_time: 6m}
+              summary: "shop: a breaker of rule catalog is open"
+              description: "Breakers that have been open for 30 s: 1. Target: catalog:443."
+      - {alertname: SpillwayBreakerTripped, eval_time: 2m, exp_alerts: *tripped}
+      - {alertname: SpillwayBreakerTripped, eval_time: 2m15s}
+
+  - name: blips page nobody, even if a scrape meets them
+    interval: 15s
+    input_series:
+      - series: spillway_breaker_state{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0 3 0 0 3 3 0 0 0
+      - series: spillway_breaker_trips_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: _ 1 1 1 2 3 3 3 3
+      - series: spillway_breaker_since_trip_seconds{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: _ 1 16 31 1 1 16 31 46
+    alert_rule_test:
+      - {alertname: SpillwayBreakerTripped, eval_time: 45s}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m15s}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m30s}
+
+  - name: a pinned breaker pages nobody
+    interval: 15s
+    input_series:
+      - series: spillway_breaker_state{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 3x10
+    alert_rule_test:
+      - {alertname: SpillwayBreakerTripped, eval_time: 2m}
 
   - name: a later trip alerts even if a hundred others have pushed it out of the gauge
     interval: 15s
     input_series:
+      - series: spillway_breaker_state{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0x3 3x4
       - series: spillway_breaker_trips_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
         values: 1x3 2x4
     alert_rule_test:
-      - {alertname: SpillwayBreakerTripped, eval_time: 45s}
-      - {alertname: SpillwayBreakerTripped, eval_time: 1m, exp_alerts: *tripped}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m15s}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m30s, exp_alerts: *tripped}
 
   - name: only rejects over 30% that last and that nobody asked for alert
     interval: 15s

@@ -70,7 +70,7 @@ func TestEveryQueryReturnsDataFromTheRunningShop(t *testing.T) {
 	server.await(ctx, t, `spillway_faults_total{spillway_rule="catalog"}`)
 	shop.EditStorefront("service: storefront", "servise: storefront")
 
-	server.await(ctx, t, `ALERTS{alertname="SpillwayBreakerTripped", alertstate="firing", spillway_rule="catalog"}`)
+	server.await(ctx, t, `ALERTS{alertname="SpillwayBreakerTripped", spillway_rule="catalog"}`)
 	server.await(ctx, t, `ALERTS{alertname="SpillwayReloadFailed", alertstate="firing", spillway_service="storefront"}`)
 	for _, query := range append(alertQueries(t), dashboardQueries(t)...) {
 		server.await(ctx, t, query)

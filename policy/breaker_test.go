@@ -29,11 +29,12 @@ func TestEachConditionOpensABreaker(t *testing.T) {
 		gap     time.Duration
 		calls   int
 	}{
-		{"failure_ratio", "", ".x", 0, 20},
+		{"failure_ratio", "failure_ratio: 50%", ".x", 0, 20},
 		{"failure_count", "failure_count: 5", "...x", 0, 20},
 		{"consecutive_failures", "", "x", time.Hour, 10},
 		{"slow_ratio", "slow_call: 100ms", ".s", 0, 20},
-		{"", "", "..x", 0, 500},
+		{"", "", "xx.", 0, 500},
+		{"", "failure_ratio: 50%", "..x", 0, 500},
 		{"", "failure_count: 5", ".x", 2 * time.Second, 500},
 	} {
 		bubble(t, "breaker: {"+test.settings+"}", func(r rig) {
@@ -58,7 +59,7 @@ func TestEachConditionOpensABreaker(t *testing.T) {
 }
 
 func TestTheOpenTimeDoublesAndIsForgiven(t *testing.T) {
-	bubble(t, "", func(r rig) {
+	bubble(t, "breaker: {open_for: 10s}", func(r rig) {
 		for _, seconds := range [][2]time.Duration{{10, 11}, {20, 22}, {40, 44}, {54, 60}, {54, 60}} {
 			open := r.trip()
 			between(r, "open for", open, seconds[0]*time.Second, seconds[1]*time.Second)
@@ -77,7 +78,7 @@ func TestTheOpenTimeDoublesAndIsForgiven(t *testing.T) {
 }
 
 func TestOnlyTheProbesPassAndLateResultsChangeNothing(t *testing.T) {
-	bubble(t, "timeout: off, breaker: {ramp_up: off}", func(r rig) {
+	bubble(t, "timeout: off, breaker: {open_for: 10s, ramp_up: off}", func(r rig) {
 		var calls sync.WaitGroup
 		for _, result := range []error{nil, errBroken} {
 			for range 20 {
@@ -113,7 +114,7 @@ func TestALostProbeDoesNotBlockRecovery(t *testing.T) {
 			want(r, "refused", errors.Is(err, policy.ErrRejected), true)
 		},
 	} {
-		bubble(t, "timeout: off, limits: [{rate: 1000/s}], breaker: {ramp_up: off}", func(r rig) {
+		bubble(t, "timeout: off, limits: [{rate: 1000/s}], breaker: {open_for: 10s, ramp_up: off}", func(r rig) {
 			time.Sleep(r.trip())
 			lose(r)
 			lose(r)
@@ -127,7 +128,7 @@ func TestALostProbeDoesNotBlockRecovery(t *testing.T) {
 }
 
 func TestTrafficRampsUp(t *testing.T) {
-	bubble(t, "", func(r rig) {
+	bubble(t, "breaker: {open_for: 10s}", func(r rig) {
 		time.Sleep(r.trip())
 		var admitted [6]int
 		for ms := range 6000 {
@@ -150,7 +151,7 @@ func TestAHalfHealthyDependencyDoesNotMakeItFlap(t *testing.T) {
 		"it has half the room":   func(sent int) bool { return sent > 5 },
 		"it has a third of that": func(sent int) bool { return sent > 3 },
 	} {
-		bubble(t, "", func(r rig) {
+		bubble(t, "breaker: {failure_ratio: 50%, open_for: 10s}", func(r rig) {
 			r.trip()
 			for range 3000 { // five minutes
 				sent := 0

@@ -57,6 +57,7 @@ type (
 const (
 	On          = config.On
 	Off         = config.Off
+	Auto        = config.Auto
 	DefaultRule = config.DefaultRule
 
 	MaxSize  = config.MaxSize

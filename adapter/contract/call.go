@@ -38,6 +38,8 @@ type Call struct {
 	Message Message
 	// Pattern, if set, names the route of an HTTP call that matches no rule.
 	Pattern func(Message) string
+	// Route, if set, names the endpoint of an outbound call, in telemetry too.
+	Route string
 	// Cost replaces the rule's, if above zero.
 	Cost int
 	// Within is the permit of a call that this one is a part of, as a statement is of

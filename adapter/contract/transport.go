@@ -85,6 +85,9 @@ type Reply[A any] struct {
 	// CallersFault says that the caller brought the failure about, as with a
 	// request that cannot be sent or an upload that stalled.
 	CallersFault bool
+	// Unreachable says that there is no connection to the target. A Result that
+	// is Unsent says so too.
+	Unreachable bool
 	// Open says that a body or a stream goes on.
 	Open bool
 	// Unanswered says that it opened without a word from its peer.

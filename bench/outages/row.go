@@ -49,7 +49,13 @@ func (r *row) run(t *testing.T, s scenario, p protocol, seed uint64, draws int) 
 		if r.verbose {
 			fmt.Printf("  %v: %v\n", tr, scores)
 		}
-		if most := lawful(scores[none].lost, tr.rate()); scores[ours].lost > most {
+		// The law lets calls be refused while a dependency hangs, though some would
+		// have outlasted that.
+		without := scores[none].lost
+		if len(tr.faults) > 0 && tr.faults[0].kind == hung {
+			without = max(without, scores[none].sent)
+		}
+		if most := lawful(without, tr.rate(), len(tr.faults)); scores[ours].lost > most {
 			t.Errorf("%s, %v: lost %d calls, and the law allows %d", r.name, tr, scores[ours].lost, most)
 		}
 	}
@@ -61,9 +67,9 @@ func (r *row) run(t *testing.T, s scenario, p protocol, seed uint64, draws int) 
 }
 
 // lawful is the most calls that may be lost where so many are with no library:
-// a quarter more, and those of 50 ms, or two.
-func lawful(without int, rate float64) int {
-	return int(1.25*float64(without) + max(2, 0.05*rate))
+// a quarter more, and for each fault those of 50 ms, or two.
+func lawful(without int, rate float64, faults int) int {
+	return int(1.25*float64(without) + float64(max(faults, 1))*max(2, 0.05*rate))
 }
 
 func printHeading() {

@@ -1,216 +1,223 @@
 // Package breaker stops calls to a dependency that is failing, and lets them
-// back gradually. Times are durations since an origin of the caller's choosing.
+// back as it recovers. Times are durations since an origin of the caller's
+// choosing.
+//
+// A Circuit is the way in. With no settings written, a breaker opens only on a
+// streak of failures that cannot be chance (streak.go), and then turns away at
+// most a quarter more calls than the outage has cost already (schedule.go).
 package breaker
 
 import (
 	"context"
-	"errors"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/sony/gobreaker/v2"
 )
-
-// Settings come with each call, so that they can change without losing state.
-// A zero condition is off.
-type Settings struct {
-	Window                      time.Duration
-	MinCalls                    int
-	FailureRatio, SlowRatio     float64
-	FailureCount, Consecutive   int
-	SlowCall                    time.Duration
-	OpenFor, MaxOpenFor, RampUp time.Duration
-	Probes                      int
-}
 
 // State is where a breaker stands.
 type State uint8
 
-// The states.
+// The states, from best to worst.
 const (
 	Closed State = iota
-	Open
-	HalfOpen
 	Ramping
+	HalfOpen
+	Open
+
+	states
 )
 
-// Verdict is how a call counts.
-type Verdict uint8
+// forgetAfter is how long an outage is remembered with no call to test it.
+const forgetAfter = time.Hour
 
-// The verdicts.
-const (
-	Ignored Verdict = iota
-	Success
-	Failure
-)
-
-// Ticket ties a result to the state that admitted its call, so that a late
-// one changes nothing. The zero Ticket is never counted.
-type Ticket struct {
-	era   uint64
+// ticket ties a result to the generation that admitted its call, so that a
+// late one changes nothing. The zero ticket is never counted.
+type ticket struct {
+	generation uint64
+	// admitted is when a probe was let through.
+	admitted time.Duration
+	// probe names the half-open slot that the call holds, if any.
 	probe uint32
 	// awaited is set if a ramp waits to hear of the call.
 	awaited bool
 }
 
-// Probe reports whether recovery is waiting for this call's result.
-func (t Ticket) Probe() bool { return t.probe != 0 }
-
-// Breaker is one method's breaker. Its zero value is closed.
-//
-// While it is closed, a window of our own judges the calls. A trip starts a
-// gobreaker that runs the outage: the open time, the probes and their outcome.
-// gobreaker's settings are fixed, so each outage has its own.
+// Breaker is the state of one endpoint, or of one target as a whole. Its zero
+// value is closed.
 type Breaker struct {
-	// phase is the number of changes so far, times 4, plus the State.
+	// phase is the generation times states, plus the State. A generation lasts
+	// from a trip until the probes have passed, then through the ramp, and then
+	// until the next trip.
 	phase     atomic.Uint64
 	openUntil atomic.Int64
 	changed   atomic.Bool
+	// troubled is set while a success would change something. Otherwise it takes no lock.
+	troubled atomic.Bool
+	// failing and lastTurn are an endpoint's standing with its target, and whole
+	// is set while a target cannot be reached. See Circuit.
+	failing, whole atomic.Bool
+	lastTurn       atomic.Uint32
 
-	mu          sync.Mutex
-	window      window
-	consecutive int
-	outage      *gobreaker.TwoStepCircuitBreaker[struct{}]
-	probes      []probe
-	lastProbe   uint32
-	ramp        ramp
-	openFor     time.Duration
-	closedAt    time.Duration
-	changes     []Change
-	draining    bool
+	mu     sync.Mutex
+	window window
+	streak streak
+	// outage is nil until the first trip.
+	outage *outage
+	log    changeLog
 }
 
 // State returns the state as of the last call.
-func (b *Breaker) State() State { return State(b.phase.Load() % 4) }
+func (b *Breaker) State() State { return State(b.phase.Load() % uint64(states)) }
 
-// Forgettable reports whether a new breaker would serve as well: this one is
-// closed, or its open time ended an hour ago.
+func (b *Breaker) ticket() ticket { return ticketOf(b.phase.Load()) }
+
+func ticketOf(phase uint64) ticket { return ticket{generation: phase/uint64(states) + 1} }
+
+// Forgettable reports whether a new breaker would serve as well.
 func (b *Breaker) Forgettable(now time.Duration) bool {
-	return b.State() == Closed || now > time.Duration(b.openUntil.Load())+time.Hour
+	return b.State() == Closed || now > time.Duration(b.openUntil.Load())+forgetAfter
 }
 
 // Reset closes the breaker and forgets its trips, with no Change.
 func (b *Breaker) Reset() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.window, b.consecutive, b.openFor = window{}, 0, 0
+	b.window, b.streak, b.outage, b.log.shown = window{}, streak{}, nil, Closed
 	b.openUntil.Store(0)
-	b.advance(Closed)
+	b.failing.Store(false)
+	b.begin(Closed)
 }
 
-// Allow admits a call, or says how long to wait. Record must follow an
-// admission exactly once. brief is false for a call that is meant to stay open.
-func (b *Breaker) Allow(ctx context.Context, s *Settings, now time.Duration, brief bool) (t Ticket, wait time.Duration, ok bool) {
-	phase := b.phase.Load()
-	if State(phase%4) == Closed {
-		return Ticket{era: phase + 1}, 0, true
+// begin starts a generation.
+func (b *Breaker) begin(state State) {
+	b.streak.clear()
+	b.phase.Store(b.ticket().generation*uint64(states) + uint64(state))
+}
+
+// move changes the state within a generation.
+func (b *Breaker) move(state State) {
+	b.phase.Store(b.phase.Load() - uint64(b.State()) + uint64(state))
+}
+
+// allow decides on a call to an endpoint, which is b itself unless b is a target's.
+func (b *Breaker) allow(c *Call, endpoint *Breaker) (ticket, Decision) {
+	if phase := b.phase.Load(); State(phase%uint64(states)) == Closed {
+		return ticketOf(phase), Decision{}
 	}
-	if wait := time.Duration(b.openUntil.Load()) - now; wait > 0 {
-		return Ticket{}, wait, false
+	if wait := time.Duration(b.openUntil.Load()) - c.Now; wait > 0 && c.Settings.timed() {
+		return ticket{}, Decision{Refuse, wait}
 	}
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch b.State() {
-	case Open, HalfOpen:
-		return b.allowProbe(ctx, s, now)
-	case Ramping:
-		if b.climb(ctx, s, now); b.State() == Open {
-			return Ticket{}, b.openFor, false
-		}
-		if b.State() == Ramping && !b.ramp.admit(now) {
-			return Ticket{}, sparseGap, false
-		}
-		if t.awaited = brief; brief {
-			b.ramp.unheard++
-		}
+	switch state := b.State(); {
+	case state == Closed:
+		return b.ticket(), Decision{}
+	case state != Ramping:
+		return b.allowProbe(c, endpoint)
+	case b.outage.timedRamp:
+		return b.allowOnRamp(c)
+	default:
+		return b.allowInSlowStart(c)
 	}
-	t.era = b.phase.Load() + 1
-	return t, 0, true
 }
 
-// Record counts the result of a call that took the given time to answer.
-func (b *Breaker) Record(ctx context.Context, s *Settings, t Ticket, now, took time.Duration, v Verdict) {
-	slow := s.SlowCall > 0 && took >= s.SlowCall
-	if v == Ignored && !t.Probe() && !t.awaited {
-		return
+// record counts a result, and reports whether it opened the breaker. A target's
+// breaker notes in the result whether failure is widespread.
+func (b *Breaker) record(t ticket, r *Result, endpoint *Breaker) (tripped bool) {
+	if t.probe == 0 && !t.awaited {
+		uneventful := r.Verdict == Success && !b.troubled.Load() && !r.Settings.windowed()
+		if uneventful || r.Verdict == Ignored {
+			return false
+		}
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if t.era != b.phase.Load()+1 {
-		return
+	if t.generation != b.ticket().generation {
+		return false
 	}
-	if t.Probe() {
-		b.recordProbe(ctx, s, t.probe, now, v, slow)
-		return
+	state := b.State()
+	if state == Open || state == HalfOpen {
+		b.recordProbe(t, r)
+		return false
 	}
-
 	if t.awaited {
-		b.ramp.unheard--
-		if v == Ignored {
-			return
-		}
-		b.ramp.heard = true
+		b.outage.unheard--
 	}
-	if v == Failure {
-		b.consecutive++
-	} else {
-		b.consecutive = 0
+	if r.Verdict == Ignored {
+		return false
 	}
-	counts, cause := &b.ramp.counts, ""
-	if b.State() == Ramping {
-		counts.add(v == Failure, slow)
+
+	cause, counts := b.judge(r, endpoint)
+	switch {
+	case cause != "":
+		b.trip(r, cause, counts)
+	case state == Ramping && b.outage.timedRamp:
+		b.outage.ramp.heard = b.outage.ramp.heard || t.awaited
+	case state == Ramping && r.Verdict == Success:
+		b.outage.slowStart.grow(r.Took)
+		b.endSlowStart(r.Context, r.Settings, r.Now)
+	}
+	b.troubled.Store(b.State() != Closed || !b.streak.quiet())
+	return cause != ""
+}
+
+// judge counts a result, and names the condition that is then met, if any.
+func (b *Breaker) judge(r *Result, endpoint *Breaker) (cause string, counts Counts) {
+	s, failed, ramping := r.Settings, r.Verdict == Failure, b.State() == Ramping
+	if failed {
+		b.streak.fail(r, endpoint)
 	} else {
-		counts = b.window.add(s.Window, now, v == Failure, slow)
+		b.streak.succeed()
+	}
+	counts = Counts{Calls: b.streak.failures, Failures: b.streak.failures}
+	if ramping && b.outage.timedRamp {
+		b.outage.ramp.counts.add(failed, r.slow())
+		counts = b.outage.ramp.counts
+	} else if s.windowed() {
+		counts = *b.window.add(s.Window, r.Now, failed, r.slow())
 		cause = counts.exceeds(s)
 	}
-	if s.Consecutive > 0 && b.consecutive >= s.Consecutive {
+	// A streak is the target's to answer for if it spans endpoints, or is of
+	// failures to connect. Otherwise it is the endpoint's.
+	ours := !r.widespread || !s.automatic()
+	if endpoint != b {
+		r.widespread = b.streak.spread
+		ours = r.widespread || r.Unreachable
+	}
+	if ours && b.streak.reaches(s, ramping) {
 		cause = "consecutive_failures"
 	}
-	if cause != "" {
-		b.trip(ctx, s, now, cause, *counts)
-	}
+	return cause, counts
 }
 
-var (
-	errFailed  = errors.New("failed")
-	errIgnored = errors.New("ignored")
-)
+// forgive ends the streak, because one endpoint has taken the blame for it.
+func (b *Breaker) forgive() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.streak.clear()
+}
 
-func (b *Breaker) trip(ctx context.Context, s *Settings, now time.Duration, cause string, counts Counts) {
-	// Only a long healthy spell forgives earlier trips; otherwise a dependency
-	// that is half healthy would be retried at the shortest interval for ever.
-	if b.State() == Closed && now-b.closedAt >= max(s.MaxOpenFor, s.Window) {
-		b.openFor = 0
+// recover lets traffic back, once the probes have passed.
+func (b *Breaker) recover(r *Result) {
+	o, s := b.outage, r.Settings
+	b.window, o.trial, o.unheard, o.timedRamp = window{}, nil, 0, s.RampUp > 0
+	switch {
+	case s.RampUp == Auto:
+		o.slowStart = newSlowStart(r.Now)
+		o.schedule.hope(r.Now)
+		b.begin(Ramping)
+	case o.timedRamp:
+		o.ramp = ramp{level: 1, since: r.Now}
+		b.begin(Ramping)
+		b.report(Change{Context: r.Context, To: Ramping})
+	default:
+		b.close(r.Context, r.Now)
 	}
-	wait := s.OpenFor
-	if b.openFor > 0 {
-		wait = max(min(2*b.openFor, s.MaxOpenFor), s.OpenFor)
-	}
-	b.openFor = wait
-	// Jitter parts instances that tripped together, within the written bounds.
-	if jitter := rand.N(wait/10 + 1); wait+jitter <= s.MaxOpenFor {
-		wait += jitter
-	} else {
-		wait = max(wait-jitter, s.OpenFor)
-	}
-
-	b.outage = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		MaxRequests: uint32(s.Probes),
-		Timeout:     max(wait-1, 1), // it opens strictly after its timeout
-		ReadyToTrip: func(gobreaker.Counts) bool { return true },
-		IsExcluded:  func(err error) bool { return errors.Is(err, errIgnored) },
-	})
-	done, _ := b.outage.Allow() // a new one is closed, and admits
-	done(errFailed)
-	b.openUntil.Store(int64(now + wait))
-	b.probes = nil
-	b.enter(Change{Context: ctx, To: Open, Cause: cause, Counts: counts, Consecutive: b.consecutive, OpenFor: wait})
 }
 
 func (b *Breaker) close(ctx context.Context, now time.Duration) {
-	b.window, b.closedAt = window{}, now
-	b.enter(Change{Context: ctx, To: Closed})
+	b.outage.closedAt = now
+	b.begin(Closed)
+	b.report(Change{Context: ctx, To: Closed})
 }

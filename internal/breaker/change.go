@@ -5,28 +5,40 @@ import (
 	"time"
 )
 
-// Change is one change of state.
+// Change is one change of state that is worth telling. With no written open
+// time, an outage is told as one trip and one recovery, whatever lay between.
 type Change struct {
 	// Context is that of the call that caused it.
 	Context  context.Context
 	From, To State
 
-	// The rest describe a trip. Cause names the condition that was met.
+	// The rest describe a trip. Cause names the condition that was met, and
+	// OpenFor is the time until the first probe, at most.
 	Cause string
 	Counts
 	Consecutive int
 	OpenFor     time.Duration
 }
 
-func (b *Breaker) enter(c Change) {
-	c.From = b.State()
-	b.consecutive = 0
-	b.advance(c.To)
-	b.changes = append(b.changes, c)
-	b.changed.Store(true)
+type changeLog struct {
+	// shown is the state that the last Change led to.
+	shown    State
+	waiting  []Change
+	draining bool
 }
 
-func (b *Breaker) advance(to State) { b.phase.Store((b.phase.Load()/4+1)*4 + uint64(to)) }
+func (b *Breaker) report(c Change) {
+	log := &b.log
+	if c.To == log.shown {
+		return
+	}
+	if log.shown == Open && c.To != HalfOpen {
+		b.report(Change{Context: c.Context, To: HalfOpen})
+	}
+	c.From, log.shown = log.shown, c.To
+	log.waiting = append(log.waiting, c)
+	b.changed.Store(true)
+}
 
 // Changed reports whether Drain has something to report.
 func (b *Breaker) Changed() bool { return b.changed.Load() }
@@ -36,20 +48,21 @@ func (b *Breaker) Changed() bool { return b.changed.Load() }
 func (b *Breaker) Drain(report func(Change)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.draining {
+	log := &b.log
+	if log.draining {
 		return
 	}
-	b.draining = true
-	defer func() { b.draining = false }()
-	for len(b.changes) > 0 {
-		change := b.changes[0]
-		b.changes = b.changes[1:]
+	log.draining = true
+	defer func() { log.draining = false }()
+	for len(log.waiting) > 0 {
+		change := log.waiting[0]
+		log.waiting = log.waiting[1:]
 		func() {
 			b.mu.Unlock()
 			defer b.mu.Lock()
 			report(change)
 		}()
 	}
-	b.changes = nil
+	log.waiting = nil
 	b.changed.Store(false)
 }

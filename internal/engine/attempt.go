@@ -42,7 +42,7 @@ func (c *callState) admitAttempt(a *attempt, now time.Duration, mayQueue bool) *
 	var held []ratelimit.Reservation
 	rejection := c.checkThrottle(now)
 	if rejection == nil {
-		rejection = c.checkBreaker(p)
+		rejection = c.checkBreaker(p, due)
 	}
 	if rejection == nil {
 		held, rejection = c.reserve(p, due, buffer[:0])
@@ -62,23 +62,6 @@ func (c *callState) checkThrottle(now time.Duration) *contract.Rejection {
 		return nil
 	}
 	return c.refuse(c.plan.Rule.Shadow, observe.Throttled, overloadWait)
-}
-
-func (c *callState) checkBreaker(p *permit) *contract.Rejection {
-	rule := c.plan.Rule
-	if !c.plan.Breaks {
-		return nil
-	}
-	if rule.Breaker.Force == config.ForceOpen {
-		return c.refuse(rule.Shadow, observe.BreakerOpen, 0)
-	}
-	ticket, wait, allowed := c.plan.State.Breaker.Allow(c.call.Ctx, &rule.BreakerSettings, p.start, !c.call.Stream)
-	p.ticket = ticket
-	c.reportBreaker()
-	if !allowed {
-		return c.refuse(rule.Shadow, observe.BreakerOpen, wait)
-	}
-	return nil
 }
 
 // try makes an admitted attempt, hedged if the rule says so.
@@ -161,7 +144,7 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 	if a.watchdog != nil {
 		a.watchdog.Disarm()
 	}
-	p.answered = x.now()
+	p.answered, p.unreachable = x.now(), reply.Unreachable || reply.Result.Unsent
 
 	blame := x.judgeReply(a, &reply.Result, &reply.Err, reply.CallersFault)
 	if !reply.Unanswered {

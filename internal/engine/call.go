@@ -16,8 +16,9 @@ import (
 // callState is one call on its way through either pipeline. Times are durations
 // on the engine's clock.
 type callState struct {
-	engine *Engine
-	plan   *route.Plan
+	engine   *Engine
+	plan     *route.Plan
+	endpoint *route.Endpoint
 	// call holds the call's description and its context.
 	call  callkey.Call
 	began time.Duration
@@ -41,6 +42,7 @@ func (c *callState) begin(ctx context.Context, e *Engine, direction config.Direc
 	c.plan, c.call.Matched = e.routes.Find(direction, call)
 	c.call.Call, c.call.Settings = *call, &c.plan.Keys
 	c.began = e.clock.Now()
+	c.endpoint = e.routes.Endpoint(c.plan, call.Path, c.began)
 }
 
 func (c *callState) now() time.Duration { return c.engine.clock.Now() }

@@ -19,13 +19,13 @@ const hedgeSamples = 20
 // hedgeDelay says when to send a second copy. Only a first attempt gets one.
 func (x *outbound[Q, A]) hedgeDelay(start time.Duration) (time.Duration, bool) {
 	if x.attempts > 0 || x.call.Stream || !x.idempotent() || !x.repeatable() ||
-		x.plan.Breaks && x.plan.State.Breaker.State() != breaker.Closed {
+		x.plan.Breaks && x.circuit().State() != breaker.Closed {
 		return 0, false
 	}
 	after := x.plan.Rule.Hedge.After
 	delay := after.Fixed
 	if after.Percentile > 0 {
-		measured, samples := x.plan.State.Latency.Quantile(float64(after.Percentile), start)
+		measured, samples := x.endpoint.Latency.Quantile(float64(after.Percentile), start)
 		if samples < hedgeSamples {
 			return 0, false
 		}
@@ -115,7 +115,7 @@ func (x *outbound[Q, A]) runSecond(r *race[Q, A], first *runner[A], delay time.D
 		second.attempt.cancel()
 	} else {
 		// Leaving slow calls out would teach the percentile to hedge ever sooner.
-		x.plan.State.Latency.Add(second.attempt.permit.answered - first.attempt.permit.start)
+		x.endpoint.Latency.Add(second.attempt.permit.answered - first.attempt.permit.start)
 		first.attempt.cancel()
 	}
 	if x.call.Borrows {

@@ -112,7 +112,7 @@ func (o *openCall[Q, A]) finish(result classify.Result, err error) error {
 		result = classify.Result{Class: o.class, Status: o.status}
 		// The last read of a body that has come to its end leaves waiting set.
 		if o.waiting.Load() && !c.call.Stream && o.class == classify.Success {
-			c.plan.State.Downloads.Learn(now - o.attempt.permit.start)
+			c.endpoint.Downloads.Learn(now - o.attempt.permit.start)
 		}
 	} else {
 		blame = o.judge(&result, &err, now)
@@ -134,7 +134,7 @@ func (o *openCall[Q, A]) judge(result *classify.Result, err *error, now time.Dur
 	facts.Served = c.call.Stream && (o.resumable == nil || o.answered.Load())
 	facts.Lasted = now-o.attempt.permit.answered > c.plan.Rule.BreakerSettings.Window
 	if o.resumable == nil {
-		facts.Usual = c.plan.State.Downloads.Usual()
+		facts.Usual = c.endpoint.Downloads.Usual()
 	}
 	blame := c.judge(&facts, result, err)
 	if result.Status != classify.NoStatus && o.resumable != nil {
@@ -148,7 +148,7 @@ func (o *openCall[Q, A]) judge(result *classify.Result, err *error, now time.Dur
 func (o *openCall[Q, A]) record(blame classify.Blame, now time.Duration) {
 	o.mu.Lock()
 	p := &o.attempt.permit
-	pending := permit{start: p.start, answered: p.answered, ticket: p.ticket, recorded: p.recorded}
+	pending := permit{start: p.start, answered: p.answered, ticket: p.ticket, recorded: p.recorded, retry: p.retry}
 	if !p.recorded {
 		p.recorded, p.blame = true, blame
 	}

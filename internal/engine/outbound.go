@@ -76,6 +76,7 @@ func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
 		rejection = x.setDeadline()
 	}
 	if rejection == nil {
+		a.permit.retryable = x.plan.Rule.Retry.Attempts > 1 && x.idempotent() && x.repeatable()
 		rejection = x.admitAttempt(&a, now, true)
 	}
 	if rejection != nil {
@@ -114,7 +115,7 @@ func (c *callState) backstop() time.Duration {
 	if c.due != deadline.Never || c.plan.Rule.Timeout == config.Off || c.call.SelfBounded {
 		return 0
 	}
-	return deadline.Backstop(c.plan.State.Tail.Answers(), c.plan.State.Tail.Slowest())
+	return deadline.Backstop(c.endpoint.Tail.Answers(), c.endpoint.Tail.Slowest())
 }
 
 func (x *outbound[Q, A]) refuseOutbound(reply *contract.Reply[A], rejection *contract.Rejection) {

@@ -19,15 +19,15 @@ type permit struct {
 	start, answered time.Duration
 	// bulkhead is nil unless it holds a place in one.
 	bulkhead *bulkhead.Bulkhead
-	ticket   breaker.Ticket
+	ticket   breaker.Permit
 	// blame is the outcome, and recorded is set once the breaker has heard it. That
 	// can be ahead of the end, since a body may go on long after its answer.
 	blame           classify.Blame
 	recorded, ended bool
-}
-
-var breakerVerdicts = [...]breaker.Verdict{
-	classify.Unclear: breaker.Ignored, classify.Healthy: breaker.Success, classify.Dependency: breaker.Failure,
+	// unreachable is set if its attempt found no connection to the target.
+	unreachable bool
+	// retry is set for any attempt but the first, and retryable for a first that may be repeated.
+	retry, retryable bool
 }
 
 // record gives a permit its outcome. Only the first counts.
@@ -36,15 +36,7 @@ func (c *callState) record(p *permit, blame classify.Blame, now time.Duration) {
 		return
 	}
 	p.recorded, p.blame = true, blame
-	if !c.plan.Breaks {
-		return
-	}
-	var took time.Duration
-	if !c.call.Stream {
-		took = p.answered - p.start
-	}
-	c.plan.State.Breaker.Record(c.call.Ctx, &c.plan.Rule.BreakerSettings, p.ticket, now, took, breakerVerdicts[blame])
-	c.reportBreaker()
+	c.tellBreaker(p, now)
 }
 
 // endPermit gives back all that a permit holds. One with no outcome yet says nothing
@@ -71,7 +63,7 @@ func (c *callState) reserve(p *permit, due time.Duration, held []ratelimit.Reser
 		return nil, nil
 	}
 	held, decision := c.engine.meters.Reserve(&c.call, c.plan.Limits, ratelimit.Demand{
-		Now: p.start, Patience: due - p.start - deadline.Least - 2*c.plan.State.Latency.Usual(),
+		Now: p.start, Patience: due - p.start - deadline.Least - 2*c.endpoint.Latency.Usual(),
 		RuleCost: c.plan.Rule.Cost, Shadowed: c.wouldRefuse,
 	}, held)
 	if decision.Shadowed {
@@ -110,7 +102,7 @@ func (c *callState) enterBulkhead(p *permit) *contract.Rejection {
 		p.bulkhead = b
 		return nil
 	}
-	return c.refuse(rule.Shadow, observe.BulkheadFull, min(max(c.plan.State.Latency.Usual(), leastBulkheadWait), mostBulkheadWait))
+	return c.refuse(rule.Shadow, observe.BulkheadFull, min(max(c.endpoint.Latency.Usual(), leastBulkheadWait), mostBulkheadWait))
 }
 
 // settleLimits spends what was reserved at the given time, or gives it back if the

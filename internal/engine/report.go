@@ -102,14 +102,6 @@ func (e *Engine) reportStore(ctx context.Context, err error) {
 // keptTrips is how many trips Status lists.
 const keptTrips = 100
 
-// reportBreaker passes on the changes of state that are waiting, if any.
-func (c *callState) reportBreaker() {
-	if b := &c.plan.State.Breaker; b.Changed() {
-		e, info := c.engine, c.plan.Info
-		b.Drain(func(change breaker.Change) { e.reportChange(info, change) })
-	}
-}
-
 func (e *Engine) reportChange(info *observe.Route, c breaker.Change) {
 	change := observe.BreakerChange{
 		At: time.Now(), From: route.BreakerStates[c.From], To: route.BreakerStates[c.To], Cause: c.Cause,

@@ -135,6 +135,7 @@ func (c *callState) spendRetry(now time.Duration) bool {
 
 // readmit admits an attempt that the budget has paid for, or else pays that back.
 func (c *callState) readmit(a *attempt, now time.Duration, mayQueue bool) bool {
+	a.permit.retry = true
 	admitted := c.admitAttempt(a, now, mayQueue) == nil
 	if !admitted && c.plan.Rule.Retry.Budget != config.Off {
 		c.plan.Target.Budget.Earn(1, now)

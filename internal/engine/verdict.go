@@ -32,7 +32,7 @@ func (c *callState) facts(a *attempt, result classify.Result, err error, now tim
 		Result: result, Failed: err != nil, Ending: c.ending(a, now), Replay: replayOf(c.call.Ctx) != nil,
 		PassedOn: errors.Is(err, contract.ErrRejected) || errors.Is(err, backend.ErrQueued),
 		Bound:    a.bound, Allowed: c.due - a.permit.start, Took: now - a.permit.start, Timeout: c.plan.Rule.Timeout,
-		Usual: c.plan.State.Latency.Usual(), Slowest: c.plan.State.Tail.Recent(),
+		Usual: c.endpoint.Latency.Usual(), Slowest: c.endpoint.Tail.Recent(),
 	}
 }
 
@@ -114,7 +114,7 @@ func applyResults(r *config.Results, result *classify.Result) {
 	result.Retry = (result.Retry || has(r.Retry)) && !has(r.NoRetry)
 }
 
-// learn teaches the route what an attempt's answer shows.
+// learn teaches the endpoint what an attempt's answer shows.
 func (c *callState) learn(p *permit, result *classify.Result, blame classify.Blame) {
 	if result.Status != classify.NoStatus {
 		c.heard(p.answered, result)
@@ -122,11 +122,14 @@ func (c *callState) learn(p *permit, result *classify.Result, blame classify.Bla
 	if blame == classify.Unclear || c.call.Stream {
 		return
 	}
-	state, took := c.plan.State, p.answered-p.start
-	state.Latency.Add(took)
+	endpoint, took := c.endpoint, p.answered-p.start
+	endpoint.Latency.Add(took)
+	if whole := &c.plan.State.Endpoint; whole != endpoint {
+		whole.Latency.Add(took)
+	}
 	if blame == classify.Healthy {
-		state.Latency.Learn(took)
-		state.Tail.Learn(took)
+		endpoint.Latency.Learn(took)
+		endpoint.Tail.Learn(took)
 	}
 }
 

@@ -36,6 +36,8 @@ type key struct {
 	// pattern is the shape of a rule's HTTP pattern, or a router's as written. A key
 	// for a full table holds the rule's name here.
 	pattern string
+	// name is the program's own for an outbound route.
+	name string
 }
 
 // No real target can be one of these.
@@ -54,7 +56,7 @@ const other = "_OTHER"
 func (p *Policy) keyOf(direction config.Direction, call *contract.Call) (place int, k key, matched *match.Pattern) {
 	k.method = call.Method
 	if direction == config.Outbound {
-		place, k.target = protocols, call.Target
+		place, k.target, k.name = protocols, call.Target, call.Route
 	}
 	switch call.Protocol {
 	case config.HTTP:
@@ -85,7 +87,7 @@ func knownVerb(verb string) bool {
 
 // slot is a quick, weak hash.
 func (k *key) slot() (slot uint8) {
-	for _, part := range [...]string{k.target, k.method, k.pattern} {
+	for _, part := range [...]string{k.target, k.method, k.pattern, k.name} {
 		if n := len(part); n > 0 {
 			slot = slot*31 + uint8(n) + part[n/2]*7 + part[n-1]*13
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/breaker"
 	"github.com/spillway/spillway/internal/bulkhead"
 	"github.com/spillway/spillway/internal/engine/callkey"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
@@ -31,6 +32,11 @@ type Plan struct {
 	Exempt bool
 	// Breaks is set if the route's breaker is consulted.
 	Breaks bool
+
+	// learns is set if its endpoints are learned from paths.
+	learns bool
+	// targetBreaker is shared by the routes of a target.
+	targetBreaker *breaker.Breaker
 
 	// key is State's, kept here to save a load.
 	key key
@@ -71,25 +77,26 @@ func (p *Policy) ruleFor(kind kind, k key) (*Rule, bool) {
 func (t *Table) bind(policy *Policy, kind kind, state *State) *Plan {
 	k, old := state.key, state.plan.Load()
 	rule, _ := policy.ruleFor(kind, k)
-	info := policy.describe(kind, k, rule)
+	// A program's name for a route is shown, and leaves the scope of limits alone.
+	scope := policy.describe(kind, k, rule)
+	info := new(*scope)
+	if k.name != "" {
+		info.Pattern = printable(k.name)
+	}
 	if old != nil && *old.Info == *info {
 		info = old.Info
 	}
 	p := &Plan{
 		State: state, Policy: policy, Rule: rule, Info: info, key: k,
 		Keys: callkey.Settings{
-			Trust: &policy.Trust, Funcs: t.funcs, Rule: rule.Name, Inbound: kind.direction == config.Inbound, Pattern: info.Pattern,
+			Trust: &policy.Trust, Funcs: t.funcs, Rule: rule.Name, Inbound: kind.direction == config.Inbound, Pattern: scope.Pattern,
 		},
-		Limits:   t.meters.Bind(info, rule.limits, policy.section(kind.direction).limits),
+		Limits:   t.meters.Bind(scope, rule.limits, policy.section(kind.direction).limits),
 		Bulkhead: t.bulkheadFor(kind, k, rule),
-		Target:   t.targetFor(kind, k, info),
+		Target:   t.targetFor(kind, k),
 		Exempt:   rule.Exempt == config.On || kind.exempts(k),
-		// Hosts that share a route must not share a breaker.
-		Breaks: rule.Breaker != nil && rule.Breaker.Force != config.ForceClosed && k.target != overflow,
 	}
-	if !p.Breaks { // An old trip must not come back when the breaker does.
-		state.Breaker.Reset()
-	}
+	t.bindBreakers(p, kind)
 	state.plan.CompareAndSwap(old, p)
 	return p
 }
@@ -122,16 +129,11 @@ func (t *Table) bulkheadFor(kind kind, k key, rule *Rule) *bulkhead.Bulkhead {
 	return t.bulkheads.Get(join(string(kind.direction), "rule", rule.Name, k.target))
 }
 
-// targetFor takes the first word of a function's name for its dependency.
-func (t *Table) targetFor(kind kind, k key, info *observe.Route) *Target {
+func (t *Table) targetFor(kind kind, k key) *Target {
 	if kind.direction == config.Inbound {
 		return nil
 	}
-	name := k.target
-	if kind.protocol == config.Func {
-		name, _, _ = strings.Cut(info.Method, ".")
-	}
-	return t.targets.Get(join(string(kind.protocol), name))
+	return t.targets.Get(dependencyOf(kind, k))
 }
 
 func join(parts ...string) string { return strings.Join(parts, "\x00") }

@@ -114,18 +114,6 @@ func (c *compiler) limits(limits []config.Limit, name, rule string, shadow bool)
 	return c.next.limitsOf[name]
 }
 
-func breakerSettings(b *config.Breaker) breaker.Settings {
-	if b == nil {
-		return breaker.Settings{}
-	}
-	return breaker.Settings{
-		Window: b.Window, MinCalls: b.MinCalls,
-		FailureRatio: float64(b.FailureRatio), FailureCount: b.FailureCount, Consecutive: b.ConsecutiveFailures,
-		SlowCall: b.SlowCall, SlowRatio: float64(b.SlowRatio),
-		OpenFor: b.OpenFor, MaxOpenFor: b.MaxOpenFor, Probes: b.Probes, RampUp: b.RampUp,
-	}
-}
-
 func (p *Policy) section(direction config.Direction) *Section {
 	if direction == config.Inbound {
 		return &p.In

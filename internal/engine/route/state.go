@@ -4,10 +4,9 @@ import (
 	"sync/atomic"
 
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/match/endpoint"
 	"github.com/spillway/spillway/internal/retry"
 	"github.com/spillway/spillway/internal/shed"
-	"github.com/spillway/spillway/internal/stats"
 	"github.com/spillway/spillway/internal/throttle"
 	"github.com/spillway/spillway/observe"
 )
@@ -20,14 +19,12 @@ type State struct {
 	// swept is the count of calls at the last sweep.
 	swept atomic.Uint64
 
-	Safety  classify.Safety
-	Counts  Counts
-	Breaker breaker.Breaker
-	Class   shed.Class
-	Latency stats.Latency
-	Tail    stats.Tail
-	// Downloads is the time to the end of a body, where Latency stops at the headers.
-	Downloads stats.Average
+	Safety classify.Safety
+	Counts Counts
+	Class  shed.Class
+	// Endpoint is the route's own. Its Latency also counts the calls of those learned.
+	Endpoint
+	learned endpoint.Tree[Endpoint]
 	// Unshared is set while its answers cannot be shared, so that reads do not
 	// wait for each other in vain.
 	Unshared atomic.Bool

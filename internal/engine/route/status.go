@@ -48,7 +48,7 @@ func (p *Plan) Status(now time.Duration) observe.RouteStatus {
 	case b != nil && b.Force == config.ForceClosed:
 		s.Breaker, s.Forced = observe.StateClosed, true
 	case p.Breaks:
-		s.Breaker = BreakerStates[p.State.Breaker.State()]
+		s.Breaker = BreakerStates[p.breakerState(now)]
 	}
 	if b := p.Rule.Bulkhead; b != nil {
 		s.Bulkhead = &observe.BulkheadStatus{Pool: b.Pool, Max: b.Max, InUse: p.Bulkhead.InUse()}

@@ -1,4 +1,4 @@
-// Package route finds the route of a call: the unit that has its own breaker,
+// Package route finds the route of a call: the unit that has its own breakers,
 // latency and counts. A route's State outlives reloads, and its Plan joins that
 // to the policy in force. This is the only part of the engine that tells
 // protocols apart, since each is matched by its own key of a rule.
@@ -17,18 +17,22 @@ import (
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/breaker"
 	"github.com/spillway/spillway/internal/bulkhead"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/callkey"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/engine/shared"
 	"github.com/spillway/spillway/internal/match"
+	"github.com/spillway/spillway/internal/match/endpoint"
 )
 
 const (
 	// maxRoutes caps each direction and protocol. Past it, new methods and
 	// hosts share one route per rule until idle routes make room.
 	maxRoutes = 1 << 14
+	// maxNamed leaves room for other routes, should a program put ids in its names.
+	maxNamed = maxRoutes / 2
 	// maxName is the longest method or target that gets a route of its own.
 	maxName    = 512
 	sweepEvery = 10 * time.Second
@@ -41,10 +45,12 @@ type Table struct {
 	funcs  callkey.Funcs
 
 	// policy holds the settings. All below it is state, which outlives them.
-	policy    atomic.Pointer[Policy]
-	routes    [len(kinds)]routes
-	bulkheads shared.Registry[string, bulkhead.Bulkhead]
-	targets   shared.Registry[string, Target]
+	policy         atomic.Pointer[Policy]
+	routes         [len(kinds)]routes
+	bulkheads      shared.Registry[string, bulkhead.Bulkhead]
+	targets        shared.Registry[string, Target]
+	targetBreakers shared.Registry[string, breaker.Breaker]
+	endpoints      endpoint.Learner[Endpoint]
 	// orphans keeps what a dropped route had spent, for a pattern that takes its place.
 	orphans map[*ratelimit.Meter]bool
 }
@@ -62,6 +68,7 @@ type routes struct {
 // NewTable returns a table with no policy yet.
 func NewTable(clock *deadline.Clock, meters *ratelimit.Meters, funcs callkey.Funcs) *Table {
 	t := &Table{clock: clock, meters: meters, funcs: funcs, orphans: map[*ratelimit.Meter]bool{}}
+	t.endpoints.Keep = (*Endpoint).remembers
 	for i := range t.routes {
 		t.routes[i].kind, t.routes[i].states = kinds[i], xsync.NewMap[key, *State]()
 	}
@@ -125,6 +132,12 @@ func (t *Table) add(policy *Policy, routes *routes, k key, message contract.Mess
 	if routes.states.Size() >= maxRoutes {
 		routes.sweep(t.clock.Now())
 	}
+	if k.name != "" && (routes.states.Size() >= maxNamed || len(k.name) > maxName) {
+		k.name = ""
+		if unnamed, ok := routes.states.Load(k); ok {
+			return unnamed
+		}
+	}
 	state := new(State)
 	if message != nil {
 		state.Safety = message.Safety(k.method)
@@ -136,12 +149,12 @@ func (t *Table) add(policy *Policy, routes *routes, k key, message contract.Mess
 		if routes.kind.exempts(k) {
 			method = "grpc.health.v1.Health/Check"
 		}
-		k = key{overflow, method, rule.Name}
+		k = key{target: overflow, method: method, pattern: rule.Name}
 		if common, ok := routes.states.Load(k); ok {
 			return common
 		}
 	}
-	state.key = key{strings.Clone(k.target), strings.Clone(k.method), k.pattern}
+	state.key = key{strings.Clone(k.target), strings.Clone(k.method), k.pattern, strings.Clone(k.name)}
 	t.bind(policy, routes.kind, state)
 	state, _ = routes.states.LoadOrStore(state.key, state)
 	return state
@@ -175,7 +188,7 @@ func (r *routes) sweep(now time.Duration) {
 	owed := func(l ratelimit.Bound) bool { return l.Owed(now) }
 	for _, state := range r.states.All() {
 		calls := state.Counts.total()
-		if state.swept.Swap(calls) == calls && state.Counts.InFlight.Load() == 0 && state.Breaker.Forgettable(now) &&
+		if state.swept.Swap(calls) == calls && state.Counts.InFlight.Load() == 0 && !state.remembers(now) &&
 			!slices.ContainsFunc(state.plan.Load().Limits, owed) {
 			r.drop(state)
 		}

@@ -18,6 +18,8 @@ type Key struct {
 	Only string
 	// Off allows the value off.
 	Off bool
+	// Auto allows the value auto.
+	Auto bool
 	// ZeroIsOff reads a written zero as off. Any other written zero is refused,
 	// because it would take the default.
 	ZeroIsOff bool
@@ -51,6 +53,7 @@ func Of(t reflect.Type) []Key {
 		key := Key{
 			Name: name, Index: field.Index[0], Type: field.Type,
 			Off: has("off") || has("zero"), ZeroIsOff: has("zero"), Filled: has("filled"), Factor: has("factor"),
+			Auto: has("auto"),
 		}
 		if has("inbound") || has("outbound") {
 			key.Only = words[0]

@@ -15,6 +15,8 @@ import (
 const (
 	// Off is the word that turns a setting off.
 	Off = "off"
+	// Auto is the word that leaves a setting to the library.
+	Auto = "auto"
 	// Longest keeps sums and products of durations from overflowing.
 	Longest = 366 * 24 * time.Hour
 	// TooLong is the format of the refusal of a longer one.

@@ -163,6 +163,9 @@ func format(v reflect.Value) string {
 	if v.CanInt() && v.Int() == policy.Off {
 		return "off"
 	}
+	if v.CanInt() && v.Int() == policy.Auto {
+		return "auto"
+	}
 	switch x := v.Interface().(type) {
 	case policy.Toggle, bool:
 		return "on"

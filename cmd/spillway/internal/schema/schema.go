@@ -51,6 +51,9 @@ func (b builder) object(t reflect.Type, direction string) *schema {
 		case k.Off:
 			value = anyOf(value, &schema{Enum: []any{"off", false}})
 		}
+		if k.Auto {
+			value = anyOf(value, &schema{Enum: []any{"auto"}})
+		}
 		if k.ZeroIsOff {
 			value.AnyOf = append(value.AnyOf, &schema{Enum: []any{0}})
 		}
