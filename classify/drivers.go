@@ -21,6 +21,8 @@ var (
 	misuse = Result{Class: Ignored, Status: Internal}
 	// readOnly comes from a server that still serves reads.
 	readOnly = Result{Class: Ignored, Status: Unavailable}
+	// full comes from a server that still serves the connections it has.
+	full = Result{Class: Ignored, Status: Unavailable, Retry: true}
 
 	away      = Result{Class: Failure, Status: Unavailable, Retry: true}
 	exhausted = Result{Class: Failure, Status: Unavailable}
@@ -47,7 +49,7 @@ var sqlStates = map[string]Result{
 	"44":    invalid,   // a view's check option
 	"45":    declined,  // raised by a trigger or a procedure
 	"53":    exhausted, // out of disk or memory
-	"53300": away,      // too many connections
+	"53300": full,      // too many connections
 	"55P03": conflict,  // lock not available
 	"57":    away,      // shutting down, starting up
 	"57014": tooSlow,   // statement timeout
@@ -64,12 +66,12 @@ var mysqlNumbers = map[uint64]Result{
 	1022: duplicate, // duplicate key
 	1030: broken,    // error from the storage engine
 	1037: exhausted, // out of memory
-	1040: away,      // too many connections
+	1040: full,      // too many connections
 	1041: exhausted, // out of resources
 	1062: duplicate, // duplicate entry
 	1114: exhausted, // table full
 	1153: invalid,   // packet too large
-	1203: away,      // too many connections for the user
+	1203: full,      // too many connections for the user
 	1205: conflict,  // lock wait timeout
 	1216: conflict,  // no referenced row
 	1217: conflict,  // row is referenced
@@ -116,7 +118,7 @@ var sentinels = map[string]Result{
 	"redis: connection pool timeout":    exhausted,
 	"redis: connection pool exhausted":  exhausted,
 	"redis: client is closed":           misuse,
-	"ERR max number of clients reached": away,
+	"ERR max number of clients reached": full,
 	"ERR no such key":                   missing,
 	"invalid connection":                away,   // go-sql-driver/mysql
 	"tx is closed":                      misuse, // pgx
