@@ -9,7 +9,8 @@ import (
 
 // Lazy is context.WithDeadline, put off until something waits on it. The timer and
 // the link to the parent are most of what a call costs, and code that only computes
-// needs neither.
+// needs neither. If both the deadline and the parent have ended by the time that
+// anything asks, the parent's reason is the one given.
 type Lazy struct {
 	parent context.Context
 	at     time.Time
@@ -68,7 +69,7 @@ func (l *Lazy) Cancel() {
 	switch {
 	case l.armed.Load():
 		l.cancel()
-	case l.ended != nil:
+	case l.ended != nil || l.parent.Err() != nil:
 	case time.Until(l.at) <= 0:
 		l.ended = context.DeadlineExceeded
 	default:
