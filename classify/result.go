@@ -46,8 +46,10 @@ type Signals struct {
 	// Wait is the least time before a retry, if HasWait is set.
 	Wait    time.Duration
 	HasWait bool
-	// Stop means "don't retry me".
-	Stop bool
+	// Stop means "don't retry me", and Again "do", whatever the status.
+	Stop, Again bool
+	// Limited says that a rate limit or a quota refused the call.
+	Limited bool
 	// Downstream says that the peer failed because a call of its own was refused.
 	Downstream bool
 }
@@ -63,35 +65,47 @@ func (r *Result) MayHaveApplied() bool {
 
 // Refused reports whether a peer, or one behind it, turned the call away.
 func (r *Result) Refused() bool {
-	return r.Reason != "" || r.Downstream || r.Status == http.StatusTooManyRequests || r.Status == ResourceExhausted
+	return r.Reason != "" || r.Downstream || r.Limited || r.Status == ResourceExhausted
 }
 
 // Answer classifies an HTTP status or a gRPC code.
 func Answer(status Status, signals Signals) Result {
 	r := Result{Status: status, Signals: signals}
+	// Bare, RESOURCE_EXHAUSTED may mean an oversized reply to work that was done.
+	r.Limited = r.Limited || tooManyRequests(status) || status == ResourceExhausted && signals.HasWait
 	switch {
 	case status == OK || status >= 100 && status < 400:
 		r.Signals = Signals{}
 	case signals.Reason != "":
 		r.Class, r.Retry = Ignored, signals.HasWait
-	case status == ResourceExhausted:
-		// Bare, it may mean an oversized reply to work that was done.
-		r.Class, r.Retry = Ignored, signals.HasWait
+	case r.Limited || status == ResourceExhausted:
+		r.Class, r.Retry = Ignored, signals.HasWait || tooManyRequests(status)
 	default:
 		r.Class, r.Retry = errorStatus(status)
 	}
+	r.Retry = r.Retry || r.Again
 	return r
+}
+
+// Statuses that no standard has, and that large providers and CDNs send.
+const (
+	statusEnhanceYourCalm = 420
+	// From the first to the second, Cloudflare could not get an answer from the origin.
+	statusOriginError, statusOriginTimeout = 520, 524
+	statusOverloaded                       = 529
+)
+
+func tooManyRequests(status Status) bool {
+	return status == http.StatusTooManyRequests || status == statusEnhanceYourCalm
 }
 
 func errorStatus(status Status) (class Class, retry bool) {
 	switch status {
 	case http.StatusRequestTimeout:
 		return ClientError, true
-	case http.StatusTooManyRequests:
-		return Ignored, true
 	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported, Unimplemented:
 		return Ignored, false
-	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, Unavailable:
+	case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout, statusOverloaded, Unavailable:
 		return Failure, true
 	case DeadlineExceeded:
 		return Timeout, false
@@ -104,5 +118,5 @@ func errorStatus(status Status) (class Class, retry bool) {
 	if status >= 400 && status < 500 {
 		return ClientError, false
 	}
-	return Failure, false
+	return Failure, status >= statusOriginError && status <= statusOriginTimeout
 }

@@ -112,12 +112,9 @@ func grpcTimeout(value string) (time.Duration, bool) {
 func result(resp *http.Response) classify.Result {
 	var signals classify.Signals
 	if resp.StatusCode >= http.StatusBadRequest {
+		signals = classify.HeaderSignals(classify.Status(resp.StatusCode), resp.Header, time.Now())
 		signals.Reason = rejectReason(resp.Header)
-		signals.Stop = strings.EqualFold(first(resp.Header, headerShouldRetry), "false")
 		signals.Downstream = len(resp.Header[headerDownstream]) > 0
-		if value := first(resp.Header, headerRetryAfter); value != "" {
-			signals.Wait, signals.HasWait = classify.RetryAfter(value, time.Now())
-		}
 	}
 	return classify.Answer(classify.Status(resp.StatusCode), signals)
 }
