@@ -9,10 +9,11 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/spillway/spillway/internal/testserver/memnet"
 	"github.com/spillway/spillway/policy"
 )
 
-const funcRules = ", rules: [{func: [store.Read, store.Report], reads: true}]"
+const funcRules = "{func: [store.Read, store.Report], reads: true}"
 
 var funcKinds = []*kind{
 	{name: "policy.DoWith", protocol: inProcess, rules: funcRules, static: "{}", transport: funcTransport[plain]{
@@ -32,13 +33,10 @@ type (
 
 // funcTransport calls the store as a driver calls a database, and returns a T.
 type funcTransport[T any] struct {
+	driverTransport
 	wrap   func([]byte) T
 	unwrap func(T) []byte
 }
-
-func (funcTransport[T]) serveStore(r *run, at *node) { listenForDrivers(r, at) }
-
-func (funcTransport[T]) serveGateway(*run, *node, *node) { panic("functions have no gateway") }
 
 func (t funcTransport[T]) dial(r *run, from, to *node) handler {
 	return func(ctx context.Context, req request, w responder) error {
@@ -78,8 +76,13 @@ func (funcTransport[T]) replayer(r *run, from, to *node) policy.Replayer {
 	})
 }
 
-// listenForDrivers holds connections open. They carry only the network's troubles.
-func listenForDrivers(r *run, at *node) {
+// driverTransport is the store's side for calls that are made by drive.
+type driverTransport struct{}
+
+func (driverTransport) serveGateway(*run, *node, *node) { panic("a driver has no gateway") }
+
+// serveStore holds connections open. They carry only the network's troubles.
+func (driverTransport) serveStore(r *run, at *node) {
 	listener := r.network.Listen(at.addr)
 	r.cleanup(func() { listener.Close() })
 	go func() {
@@ -101,7 +104,7 @@ func drive(ctx context.Context, r *run, to *node, req request) ([]byte, error) {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	w := &funcWire{conn: conn.(cutter)}
+	w := &funcWire{conn: conn.(*memnet.Conn)}
 	done := make(chan struct{})
 	go func() {
 		defer r.store.enter()()
@@ -113,7 +116,7 @@ func drive(ctx context.Context, r *run, to *node, req request) ([]byte, error) {
 	select {
 	case <-done:
 	default:
-		return nil, cmp.Or[error](ctx.Err(), err)
+		return nil, cmp.Or(ctx.Err(), err)
 	}
 	switch {
 	case w.status >= http.StatusBadRequest:
@@ -124,11 +127,9 @@ func drive(ctx context.Context, r *run, to *node, req request) ([]byte, error) {
 	return nil, cmp.Or[error](ctx.Err(), &net.OpError{Op: "read", Net: "tcp", Err: io.ErrUnexpectedEOF})
 }
 
-type cutter interface{ Cut() }
-
 type funcWire struct {
 	buffer
-	conn cutter
+	conn *memnet.Conn
 }
 
 func (w *funcWire) cut() { w.conn.Cut() }

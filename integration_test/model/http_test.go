@@ -80,7 +80,11 @@ func (t httpTransport) serveGateway(r *run, at, next *node) {
 		return
 	}
 	t.listen(r, at, &httputil.ReverseProxy{
-		Rewrite:      func(p *httputil.ProxyRequest) { p.SetURL(&url.URL{Scheme: "http", Host: next.addr}) },
+		Rewrite: func(p *httputil.ProxyRequest) {
+			p.SetURL(&url.URL{Scheme: "http", Host: next.addr})
+			// The store ignores this key, but net/http would take it for leave to send a write twice.
+			p.Out.Header.Del(policy.HeaderIdempotencyKey)
+		},
 		Transport:    t.roundTripper(r, at, false),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { answerError(at, w, err) },
 		ErrorLog:     silent,

@@ -130,6 +130,10 @@ func writesKeepOrder(r *run, later *call, report report) {
 	if !ordered(later) || later.firstWrite() == 0 {
 		return
 	}
+	// A reload that turns the queue off also gives up its order.
+	if r.hops[0].ever(func(v version) bool { return !strings.Contains(v.outbound["fallback"], queueing) }) && r.spool.used {
+		return
+	}
 	last := later.arrivals[len(later.arrivals)-1]
 	for _, earlier := range r.calls {
 		if !ordered(earlier) || earlier.key != later.key || earlier.returnedNth > later.beganNth {
@@ -233,6 +237,10 @@ func deadlineShrinks(r *run, c *call, report report) {
 	// Over HTTP only Spillway carries a deadline, and a hop without it may hold a call back unseen.
 	carried := r.kind.protocol != overHTTP || !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.engine == nil })
 	if c.timeout == 0 || !r.protected || !carried {
+		return
+	}
+	// net/http sends a request again by itself if it loses the connection, with the timeout that it first had.
+	if r.kind.protocol == overHTTP && slices.ContainsFunc(r.troubles, func(t trouble) bool { return t.begin != nil || t.cuts }) {
 		return
 	}
 	for _, a := range c.arrivals {

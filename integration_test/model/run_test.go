@@ -47,7 +47,7 @@ type transport interface {
 	replayer(r *run, from, to *node) policy.Replayer
 }
 
-var kinds = slices.Concat(httpKinds, grpcKinds, funcKinds)
+var kinds = slices.Concat(httpKinds, grpcKinds, funcKinds, sqlKinds)
 
 const (
 	// patience is when a caller with no deadline gives up.

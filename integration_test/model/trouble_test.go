@@ -14,6 +14,8 @@ type behaviour struct {
 	words      string
 	serve      func(*exchange)
 	begin, end func(n *memnet.Network, addr string)
+	// cuts says that serve resets the connection.
+	cuts bool
 }
 
 var (
@@ -34,8 +36,8 @@ var behaviours = []*behaviour{
 	losingReply(http.StatusBadGateway),
 	losingReply(http.StatusServiceUnavailable),
 	losingReply(http.StatusGatewayTimeout),
-	{words: "resets the connection", serve: func(x *exchange) { x.wire.cut() }},
-	{words: "does the work and resets the connection", serve: func(x *exchange) {
+	{words: "resets the connection", cuts: true, serve: func(x *exchange) { x.wire.cut() }},
+	{words: "does the work and resets the connection", cuts: true, serve: func(x *exchange) {
 		x.work()
 		x.wire.cut()
 	}},
@@ -51,7 +53,7 @@ var behaviours = []*behaviour{
 			x.end()
 		}
 	}},
-	{words: "resets the connection halfway through its answer", serve: func(x *exchange) {
+	{words: "resets the connection halfway through its answer", cuts: true, serve: func(x *exchange) {
 		body := x.work()
 		if x.begin(body) && x.wire.write(body[:len(body)/2]) == nil && x.wait(ms) {
 			x.wire.cut()
