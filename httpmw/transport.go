@@ -120,7 +120,6 @@ const smallBody = 64 << 10
 
 func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Attempt) reply {
 	req := out.WithContext(ctx)
-	req.Header = tell(out.Request, &attempt)
 	if out.body != nil {
 		inMemory := out.body.independent
 		body, err := out.body.open()
@@ -137,7 +136,21 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Atte
 		}
 	}
 
+	if attempt.Timeout > 0 && out.body != nil { // Copying or rewinding a body takes time.
+		due, _ := ctx.Deadline()
+		attempt.Timeout = max(time.Until(due), time.Nanosecond)
+	}
+	req.Header = tell(out.Request, &attempt)
+
+	var sent *copies
+	if attempt.Key != "" && first(out.Header, policy.HeaderIdempotencyKey) == "" {
+		req, sent = countCopies(req)
+	}
 	resp, err := t.base.RoundTrip(req)
+	if err == nil && sent.inDoubt(resp) {
+		discard(resp)
+		err = errResent
+	}
 	if err != nil {
 		return failedReply(req, err)
 	}

@@ -135,15 +135,14 @@ func (c *callState) conclusive(result *classify.Result) bool {
 // awaitOther returns the later attempt, with the peer's advice to the earlier one.
 // As in a retry, a write that may have been applied is not denied by the other reply.
 func (r *race[Q, A]) awaitOther(early *runner[A]) *runner[A] {
-	var doubt doubt[A]
 	x, advice := &r.call, early.reply.Result.Signals
 	x.endPermit(&early.attempt.permit, early.attempt.permit.answered)
-	x.setAside(&early.attempt, &early.reply, &doubt)
+	x.setAside(&early.attempt, &early.reply)
 	late := <-r.finished
 	if late.crashed {
 		return late
 	}
-	x.resolve(&late.attempt, &late.reply, &doubt)
+	x.resolve(&late.attempt, &late.reply)
 	if last := &late.reply.Result; last.Class > classify.ClientError {
 		last.Stop, last.HasWait, last.Wait = last.Stop || advice.Stop, last.HasWait || advice.HasWait, max(last.Wait, advice.Wait)
 	}

@@ -27,6 +27,8 @@ type outbound[Q, A any] struct {
 	idempotencyKey string
 	// attempts counts those begun.
 	attempts int
+	// doubt is the first failure of a write that may have been applied all the same, or nil.
+	doubt *contract.Reply[A]
 	// followed is set once the call has waited for another, so that began is old.
 	followed bool
 	// keeping is set if the answer may be kept.

@@ -15,7 +15,6 @@ import (
 // until there is a reply for the caller. That is always a real one: the last is
 // held, body and all, until the next attempt has been admitted.
 func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
-	var doubt doubt[A]
 	for reply.Result.Retry || reply.Result.Stop {
 		wait, ok := x.nextWait(&reply.Result, a.permit.answered)
 		if !ok {
@@ -34,42 +33,35 @@ func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
 		}
 		x.counts().Retries.Add(1)
 		x.emit(observe.Event{Kind: observe.EventRetry, Attempt: x.attempts, Status: reply.Result.Status, Duration: wait})
-		x.setAside(a, reply, &doubt)
+		x.setAside(a, reply)
 		*a = next
 		x.try(a, reply)
 	}
-	x.resolve(a, reply, &doubt)
+	x.resolve(a, reply)
 	x.finish(a, reply)
 }
 
-// doubt is the first failure of a write that may have been applied all the same.
-// A later attempt's 404 or 412 may be that write's own doing, and its 429 is not
-// the whole truth, so the caller gets this in place of either.
-type doubt[A any] struct {
-	reply contract.Reply[A]
-	held  bool
-}
-
 // setAside frees a failed attempt, and keeps its reply if that raises a doubt.
-func (x *outbound[Q, A]) setAside(a *attempt, reply *contract.Reply[A], d *doubt[A]) {
-	if d.held || x.plan.Reads() || !reply.Result.MayHaveApplied() {
+func (x *outbound[Q, A]) setAside(a *attempt, reply *contract.Reply[A]) {
+	if x.doubt != nil || x.plan.Reads() || !reply.Result.MayHaveApplied() {
 		x.discard(a, reply)
 		return
 	}
-	d.reply, d.held = *reply, true
-	d.reply.Open = false
+	x.doubt = new(*reply)
+	x.doubt.Open = false
 	if discarder, ok := x.transport.(contract.Discarder[A]); ok && reply.Err == nil {
-		d.reply.Answer = discarder.Detach(reply.Answer)
+		x.doubt.Answer = discarder.Detach(reply.Answer)
 	}
 	a.cancel()
 }
 
-// resolve gives the caller the doubt, if the last reply would deny that the write happened.
-func (x *outbound[Q, A]) resolve(a *attempt, reply *contract.Reply[A], d *doubt[A]) {
-	if d.held && reply.Result.Class != classify.Success && !reply.Result.MayHaveApplied() {
+// resolve gives the caller the doubt, if the last reply would deny that the write happened:
+// a 404 or 412 may be that write's own doing, and a 429 is not the whole truth.
+func (x *outbound[Q, A]) resolve(a *attempt, reply *contract.Reply[A]) {
+	if x.doubt != nil && reply.Result.Class != classify.Success && !reply.Result.MayHaveApplied() {
 		x.record(&a.permit, classify.Healthy, a.permit.answered) // Any other outcome is recorded already.
 		x.discard(a, reply)
-		*reply = d.reply
+		*reply = *x.doubt
 	}
 }
 
