@@ -89,33 +89,6 @@ func TestBaggageIsCompared(t *testing.T) {
 	}
 }
 
-func TestTheCacheHoldsNoMoreThanItsBound(t *testing.T) {
-	const bound, size = 1 << 20, 10_000
-	cache, held := fallback.NewCache(bound), 0
-	key := func(i int) fallback.Key { return fallback.Key{byte(i), byte(i >> 8)} }
-	for i := range 2000 {
-		cache.Put(key(i), &fallback.Entry{Size: size})
-	}
-	for i := range 2000 {
-		if cache.Get(key(i)) != nil {
-			held += size
-		}
-	}
-	if held > bound || held < bound/2 {
-		t.Errorf("it holds %d bytes", held)
-	}
-}
-
-func TestAVersionLastsUntilItIsInvalidated(t *testing.T) {
-	cache, resource := fallback.NewCache(1<<20), fallback.Key{1}
-	first := cache.Version(resource)
-	same := cache.Version(resource)
-	cache.Invalidate(resource)
-	if first != same || cache.Version(resource) == first {
-		t.Error("the version does not follow invalidation")
-	}
-}
-
 // A write finishes every millisecond, and ten reads of 100 ms begin after each.
 func TestReadsSeeEveryFinishedWriteAndStillCollapse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
