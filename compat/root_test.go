@@ -8,7 +8,7 @@ import (
 )
 
 // go-grpc-middleware is not listed: grpcint recovers panics with it.
-var frameworks = regexp.MustCompile(`go-chi/|gin-gonic/|connectrpc\.com/|resty|websocket|otelgrpc|otelhttp|httpsnoop|x/oauth2|jackc/|lib/pq|go-sql-driver/`)
+var frameworks = regexp.MustCompile(`go-chi/|gin-gonic/|connectrpc\.com/|resty|websocket|otelgrpc|otelhttp|httpsnoop|x/oauth2|jackc/|lib/pq|go-sql-driver/|labstack/|jmoiron/|gorm\.io/`)
 
 func TestTheRootModuleRequiresNoFramework(t *testing.T) {
 	text, err := exec.Command("go", "mod", "edit", "-json", "../go.mod").Output()

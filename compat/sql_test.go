@@ -35,6 +35,9 @@ func TestSQL(t *testing.T) {
 				{"driver errors", testDriverErrors},
 				{"results are the driver's own", testResultsAreTheDriversOwn},
 				{"the driver's connection", testRawConnection},
+				{"sqlc", testSqlc},
+				{"sqlx", testSqlx},
+				{"GORM", testGORM},
 				{"names and no text", testNamesAndNoText},
 				{"rows hold their permit", testRowsHoldTheirPermit},
 				{"a transaction holds one permit", testATransactionHoldsOnePermit},
@@ -105,6 +108,10 @@ func transcript(t *testing.T, d database, db *sql.DB) (lines []string) {
 	read(db.Query(d.sql("SELECT id FROM users WHERE id = ANY($1)"), []int32{1, 2}))
 	read(db.Query("SELECT id FROM users WHERE id = @id", pgx.NamedArgs{"id": 1}))
 	read(db.Query("SELECT 1; SELECT 2, 3"))
+	var ids []int32 // Only a driver that scans its own columns can fill this.
+	noteErr(db.QueryRow("SELECT ARRAY[1, 2]").Scan(&ids))
+	note(ids)
+	noteErr(prepared.QueryRow(1).Scan(new(int), new(int), new(int)))
 	written(db.Exec(insert, 2, "Bob", 1.5))
 	written(db.Exec(insert, 2, "Bob", 1.5))
 	read(db.Query("SELECT (SELECT id FROM users u WHERE u.id <= users.id) FROM users ORDER BY id")) // It fails at its second row.
@@ -169,11 +176,7 @@ func testNamesAndNoText(t *testing.T, d database) {
 	_ = try(t, db, "secret")
 	_ = try(t, db, "-- name: Leave :exec\n"+d.hangUp()+" -- secret")
 
-	var names []string
-	for _, route := range engine.Status().Routes {
-		names = append(names, route.Method)
-	}
-	slices.Sort(names)
+	names := callNames(engine)
 	if want := []string{"db.AddUser", "db.Leave", "db.other", "db.select.users", "db.update.users"}; !slices.Equal(names, want) {
 		t.Errorf("the calls are %q, want %q", names, want)
 	}

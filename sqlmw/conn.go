@@ -145,5 +145,5 @@ func (c *conn) query(ctx context.Context, query string, run func(context.Context
 		return nil, reply.Err
 	}
 	reply.Answer.conn, reply.Answer.permit = c, reply.Permit
-	return reply.Answer, nil
+	return reply.Answer.exposed(), nil
 }

@@ -21,6 +21,31 @@ type rows struct {
 	// prepared, if set, was prepared for this query alone.
 	prepared driver.Stmt
 	failure  error
+	// scanner is Rows, if that scans its own columns.
+	scanner driver.RowsColumnScanner
+}
+
+// scanningRows are those of a driver that scans its own columns, as pgx does to
+// fill a slice. They are a type apart, since database/sql then never calls Next.
+type scanningRows struct{ *rows }
+
+var _ driver.RowsColumnScanner = scanningRows{}
+
+// exposed returns r as database/sql should see it.
+func (r *rows) exposed() driver.Rows {
+	scanner, ok := r.Rows.(driver.RowsColumnScanner)
+	if !ok {
+		return r
+	}
+	r.scanner = scanner
+	return scanningRows{r}
+}
+
+func (r scanningRows) NextRow() error { return r.note(r.scanner.NextRow()) }
+
+// ScanColumn fails for a destination that does not suit, which is not the database's fault.
+func (r scanningRows) ScanColumn(ctx driver.ScanContext, index int, dest any) error {
+	return r.scanner.ScanColumn(ctx, index, dest)
 }
 
 func (r *rows) Next(dest []driver.Value) error { return r.note(r.Rows.Next(dest)) }
