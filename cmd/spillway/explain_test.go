@@ -107,7 +107,7 @@ overrides: {until: 2999-01-01T00:00:00Z, scale_limits: 2}`)[0]
 
 func TestExplainRefusesBadInput(t *testing.T) {
 	for want, args := range map[string][]string{
-		"only outbound calls":  {"--inbound", examplePolicyPath, "db.x"},
+		"the call is empty":    {examplePolicyPath, " "},
 		"not an HTTP request":  {examplePolicyPath, "GET /%zz"},
 		"a.yaml:2: nonsense: ": {servicePolicies(t, "nonsense: 1")[0], "db.x"},
 	} {
