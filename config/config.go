@@ -69,6 +69,9 @@ type Cluster struct {
 type Section struct {
 	// Limits apply over all calls, on top of each rule's own.
 	Limits []Limit `yaml:"limits" policy:"off"`
+	// FairBy lists what names a call's tenant. Under overload, tenants get equal
+	// shares. Inbound only. Default: PerCaller, which for others is their address.
+	FairBy []Key `yaml:"fair_by" policy:"inbound"`
 	// Defaults is what every rule inherits, key by key, and what governs a
 	// call that matches no rule. It has no name and matches nothing itself.
 	Defaults Rule `yaml:"defaults"`
@@ -142,7 +145,8 @@ type Rule struct {
 	// AttemptTimeout caps the wait for one attempt's reply, response headers
 	// or first message. Default: off.
 	AttemptTimeout time.Duration `yaml:"attempt_timeout" policy:"outbound,off"`
-	// Throttle drops calls locally while the peer is overloaded. Default: On.
+	// Throttle holds calls back, or refuses them, while the dependency is overloaded
+	// or very slow. Default: On.
 	Throttle Toggle `yaml:"throttle" policy:"outbound"`
 	// Collapse merges identical reads in flight into one call.
 	Collapse Toggle `yaml:"collapse" policy:"outbound"`
@@ -203,6 +207,8 @@ type Bulkhead struct {
 	// Pool shares one bulkhead among the rules of a section that name it. The
 	// name "off" cancels an inherited one.
 	Pool string `yaml:"pool" policy:"off"`
+	// Per lists what a call is keyed by; each key has Max to itself. Default: nothing.
+	Per []Key `yaml:"per" policy:"off"`
 }
 
 // Results overrides the table of package classify for the listed statuses.

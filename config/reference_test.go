@@ -84,7 +84,7 @@ func TestReferenceHasEveryKeyAndNoOther(t *testing.T) {
 func TestReferenceDefaultsAreTrue(t *testing.T) {
 	rule := func(keys string) string { return "outbound: {defaults: {" + keys + "}}" }
 	templates := map[string]string{
-		"Top level": "{%s}", "Rules": rule("%s"), "Limits": rule("limits: {rate: 5/s, %s}"), "Bulkhead": rule("bulkhead: {max: 1, %s}"),
+		"Top level": "{%s}", "Sections": "inbound: {%s}", "Rules": rule("%s"), "Limits": rule("limits: {rate: 5/s, %s}"), "Bulkhead": rule("bulkhead: {max: 1, %s}"),
 		"Retry": rule("retry: {%s}"), "Hedge": rule("hedge: {%s}"), "Breaker": rule("breaker: {<<: {failure_ratio: 50%%}, %s}"),
 		"Fallback": rule("fallback: {<<: {stale: off}, %s}"), "Fault": rule("fault: {status: 503, until: 2030-01-01Z, %s}"),
 	}

@@ -46,6 +46,10 @@ func (c Config) Resolved() Config {
 func (s Section) resolved(direction Direction) Section {
 	pools := s.poolSizes()
 	out := Section{Limits: resolvedLimits(s.Limits, nil), Rules: slices.Clone(s.Rules)}
+	out.FairBy = slices.Clone(s.FairBy)
+	if direction == Inbound && len(s.FairBy) == 0 {
+		out.FairBy = []Key{PerCaller}
+	}
 	out.Defaults = s.Defaults.over(Rule{}, pools).filled(direction)
 	for i, r := range s.Rules {
 		out.Rules[i] = r.over(s.Defaults, pools).filled(direction)
@@ -124,6 +128,10 @@ func (r Rule) over(base Rule, pools map[string]int) Rule {
 	r.Bulkhead = mechanismOver(r.Bulkhead, base.Bulkhead, func(b *Bulkhead, base Bulkhead) {
 		b.Pool = b.poolName(&base)
 		b.Max = cmp.Or(b.Max, pools[b.Pool], base.Max)
+		if b.Per == nil {
+			b.Per = base.Per
+		}
+		b.Per = append([]Key{}, b.Per...) // Never nil, which would inherit again.
 	})
 	r.Results = mechanismOver(r.Results, base.Results, (*Results).inherit)
 	r.Fallback = mechanismOver(r.Fallback, base.Fallback, (*Fallback).inherit)

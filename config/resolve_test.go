@@ -30,7 +30,7 @@ func TestResolvedDefaults(t *testing.T) {
 	}
 	want := config.Config{
 		Version: 1, Cluster: config.Cluster{OnFailure: config.ShareRate, Instances: 1},
-		Inbound: config.Section{Defaults: in}, Outbound: config.Section{Defaults: out},
+		Inbound: config.Section{Defaults: in, FairBy: []config.Key{config.PerCaller}}, Outbound: config.Section{Defaults: out},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %s\nwant %s", dumped(t, got), dumped(t, want))

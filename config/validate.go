@@ -160,6 +160,11 @@ func (v *policyValidator) section(direction Direction, s *Section) {
 	whole := ruleValidator{policyValidator: v, direction: direction, section: s, pools: s.poolSizes(), sectionTier: smallestTier(s.Limits, Tier{})}
 	whole.key, whole.own = string(direction), &Rule{}
 	whole.limits(s.Limits)
+	if direction == Inbound {
+		whole.callKeys("inbound.fair_by", s.FairBy)
+	} else if len(s.FairBy) > 0 {
+		v.refuse("outbound.fair_by", "only inbound calls are shared among tenants; move it to inbound, or write `per` on a bulkhead")
+	}
 
 	defaults := string(direction) + ".defaults"
 	if s.Defaults.Name != "" {

@@ -57,6 +57,7 @@ func (v ruleValidator) check(key string, own *Rule, base Rule) {
 	}
 	if own.Bulkhead != nil && !own.Bulkhead.Off {
 		v.bulkhead(v.merged.Bulkhead)
+		v.callKeys(v.key+".bulkhead.per", own.Bulkhead.Per)
 	}
 	if own.Fallback != nil && !own.Fallback.Off {
 		v.fallback(own.Fallback)
@@ -104,14 +105,8 @@ func (v *ruleValidator) limits(limits []Limit) {
 				v.refuse(keys.Child(key+".tiers", name), "a tier by ip is one address or an IPv6 /64; for wider networks, register a key:NAME")
 			}
 		}
-		if len(l.Per) > mostKeys {
-			v.refuse(key+".per", "holds %d keys, and the most is %d; join them in one function, as key:NAME", len(l.Per), mostKeys)
+		if !v.callKeys(key+".per", l.Per) {
 			continue
-		}
-		for j, per := range l.Per {
-			if v.callKey(keys.Item(key+".per", j), per); slices.Index(l.Per, per) < j {
-				v.refuse(keys.Item(key+".per", j), "%q is listed twice; keep one", per)
-			}
 		}
 		switch {
 		case l.Tier != "" && len(l.Tiers) == 0:
@@ -155,6 +150,21 @@ func (v *ruleValidator) clusterLimit(key string, l Limit) {
 	if !v.env.HasStore {
 		v.refuse(key+".scope", "a cluster limit needs a store; give the engine policy.WithStore(redisx.NewStore(client)), or write `scope: local`")
 	}
+}
+
+// callKeys reports false if there are too many to look at.
+func (v *ruleValidator) callKeys(key string, list []Key) bool {
+	if len(list) > mostKeys {
+		v.refuse(key, "holds %d keys, and the most is %d; join them in one function, as key:NAME", len(list), mostKeys)
+		return false
+	}
+	for i, k := range list {
+		v.callKey(keys.Item(key, i), k)
+		if slices.Index(list, k) < i {
+			v.refuse(keys.Item(key, i), "%q is listed twice; keep one", k)
+		}
+	}
+	return true
 }
 
 func (v *ruleValidator) callKey(key string, k Key) {

@@ -10,33 +10,31 @@ import (
 	"github.com/spillway/spillway/policy"
 )
 
-// Middleware returns a wrapper that puts the inbound policy on a handler. If
-// that is an *http.ServeMux, each of its patterns that no rule matches has its
-// own limiter and counts.
+// Middleware returns a wrapper that puts the inbound policy on a handler. Calls
+// that match no rule have limits and counts for each of the router's patterns, if
+// it is an *http.ServeMux or sets Request.Pattern, or for each name from WithRoute.
+// Under overload their endpoints are told apart whatever the router.
 //
 // A deadline ends the request's context and its body; the handler must heed it.
 // One that then returns without writing is answered for with 504, and a
 // body that it had begun is broken off. Panics pass through.
-func Middleware(engine *policy.Engine) func(http.Handler) http.Handler {
+func Middleware(engine *policy.Engine, options ...MiddlewareOption) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		h := &handler{engine: engine, next: next}
-		if mux, ok := next.(*http.ServeMux); ok {
-			h.pattern = func(m adapter.Message) string {
-				r := m.(message).Request
-				if r.Method == http.MethodConnect { // its "pattern" can be a raw path
-					return ""
-				}
-				_, pattern := mux.Handler(r)
-				return pattern
-			}
+		h.patterns.mux, _ = next.(*http.ServeMux)
+		h.pattern = h.patterns.of
+		for _, option := range options {
+			option(h)
 		}
 		return h
 	}
 }
 
 type handler struct {
-	engine  *policy.Engine
-	next    http.Handler
+	engine   *policy.Engine
+	next     http.Handler
+	patterns patterns
+	// pattern is patterns.of, bound once.
 	pattern func(adapter.Message) string
 	advice  adviceCache
 }
@@ -81,6 +79,7 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		if response.upload != nil {
 			response.upload.release()
 		}
+		h.patterns.learn(r, inner.Pattern)
 		copyBack(r, inner)
 		admission.Done(result)
 		if unfinished || response.status != 0 && response.stranded() {

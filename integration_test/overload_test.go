@@ -153,7 +153,7 @@ func TestOverloadIsShedOnTheWireAndThenLetGo(t *testing.T) {
 		if a := first.Load(); a == nil || a.status != 503 || a.reason != "overloaded" || a.retryAfter <= 0 || limit == 0 {
 			t.Fatalf("first refusal = %+v under a limit of %d, want an overloaded 503 with a time to retry", a, limit)
 		}
-		eventually(t, "the bound is lifted", func() bool { return e.Status().Shedder == policy.ShedderStatus{} })
+		eventually(t, "the bound is lifted", func() bool { return e.Status().Shedder.Limit == 0 })
 		equal(t, "status after the flood", l.call(t.Context()).status, 200)
 	})
 }

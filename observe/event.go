@@ -39,6 +39,9 @@ const (
 	// read its Status.
 	EventStart
 	EventStop
+	// EventWait says that a call was admitted after a wait for a concurrency limit.
+	// It has a Route; Duration is the wait.
+	EventWait
 )
 
 // Event is an EventFrom that does not yet name its engine.

@@ -41,6 +41,32 @@ type ShedderStatus struct {
 	Level float64 `json:"level"`
 	// Limit is the calls in flight that it allows, or 0 while it sets no bound.
 	Limit int `json:"limit"`
+	// Waiting is the calls in its queues.
+	Waiting int `json:"waiting"`
+	// Tenants are those that ask for most, while calls are being held back.
+	Tenants []TenantStatus `json:"tenants,omitempty"`
+}
+
+// TenantStatus is one tenant's part in an overload, over the last few seconds.
+type TenantStatus struct {
+	// Name is an address or a caller's name. Any other key is shown by a hash.
+	Name string `json:"name"`
+	// Used and Wanted are its shares of time in service and of demand, from 0 to 1.
+	Used    float64 `json:"used"`
+	Wanted  float64 `json:"wanted"`
+	Waiting int     `json:"waiting"`
+	// Refused is its calls refused each second.
+	Refused float64 `json:"refused_per_second"`
+}
+
+// ConcurrencyStatus describes a concurrency limit that is holding calls back.
+// Routes that wait for one bottleneck share it.
+type ConcurrencyStatus struct {
+	// Limit is the calls in flight that it allows, or 0 while it is still rising.
+	Limit   int `json:"limit"`
+	Waiting int `json:"waiting"`
+	// Refused is the share of calls that it has lately refused, from 0 to 1.
+	Refused float64 `json:"refused"`
 }
 
 // StoreStatus describes the store of cluster limits.
@@ -87,10 +113,13 @@ type RouteStatus struct {
 	Breaker  BreakerState    `json:"breaker,omitempty"`
 	Forced   bool            `json:"forced,omitempty"`
 	Bulkhead *BulkheadStatus `json:"bulkhead,omitempty"`
-	Limits   []LimitStatus   `json:"limits,omitempty"`
+	// Concurrency is nil while no calls are held back. Of a route's learned
+	// endpoints, it is the one that refuses most.
+	Concurrency *ConcurrencyStatus `json:"concurrency,omitempty"`
+	Limits      []LimitStatus      `json:"limits,omitempty"`
 }
 
-// BulkheadStatus is a bulkhead's use.
+// BulkheadStatus is a bulkhead's use. With per, it is that of the fullest key.
 type BulkheadStatus struct {
 	Pool  string `json:"pool,omitempty"`
 	Max   int    `json:"max"`

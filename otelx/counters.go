@@ -12,7 +12,7 @@ import (
 type counters struct {
 	labels labelCache
 
-	duration metric.Float64Histogram
+	duration, waits metric.Float64Histogram
 
 	calls, rejects, shadowed, retries, hedges, fallbacks, faults metric.Int64Counter
 	changes, trips, storeFallbacks, reloads                      metric.Int64Counter
@@ -27,6 +27,9 @@ func newCounters(meter metric.Meter, labels labelCache) *counters {
 		duration: handled(meter.Float64Histogram("spillway.call.duration", metric.WithUnit("s"),
 			metric.WithDescription("Time that calls took, retries included. Refused calls are left out."),
 			metric.WithExplicitBucketBoundaries(.001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10, 30))),
+		waits: handled(meter.Float64Histogram("spillway.wait.duration", metric.WithUnit("s"),
+			metric.WithDescription("Time that calls waited for a concurrency limit before they ran."),
+			metric.WithExplicitBucketBoundaries(.001, .005, .025, .1, .5, 1, 5))),
 		calls:          counter("spillway.calls", "{call}", "Calls that ended, by outcome."),
 		rejects:        counter("spillway.rejects", "{call}", "Calls refused, by reason."),
 		shadowed:       counter("spillway.shadow.rejects", "{call}", "Calls that a rule in shadow mode would have refused, by reason."),
@@ -56,6 +59,8 @@ func (c *counters) count(ctx context.Context, e *policy.Event) {
 			counter = c.shadowed
 		}
 		counter.Add(ctx, 1, c.labels.with(e.Route, reasonKey, string(e.Reason)).add...)
+	case policy.EventWait:
+		c.waits.Record(ctx, e.Duration.Seconds(), c.labels.route(e.Route).record...)
 	case policy.EventRetry:
 		c.retries.Add(ctx, 1, c.labels.route(e.Route).add...)
 	case policy.EventHedge:

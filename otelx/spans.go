@@ -39,6 +39,8 @@ func (s spans) record(ctx context.Context, e *policy.Event) {
 		span.End()
 	case policy.EventStore:
 		s.store(ctx, e)
+	case policy.EventWait:
+		addWait(ctx, e)
 	case policy.EventRetry:
 		addAttempt(ctx, "spillway.retry", e)
 	case policy.EventHedge:
@@ -106,6 +108,12 @@ func addAttempt(ctx context.Context, name string, e *policy.Event) {
 	}
 	attrs := append(routeAttributes(e.Route), attribute.Int("spillway.attempt", e.Attempt), millis("spillway.delay_ms", e.Duration))
 	span.AddEvent(name, trace.WithAttributes(append(attrs, statusAttributes(e.Status)...)...))
+}
+
+func addWait(ctx context.Context, e *policy.Event) {
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		span.AddEvent("spillway.wait", trace.WithAttributes(append(routeAttributes(e.Route), millis("spillway.delay_ms", e.Duration))...))
+	}
 }
 
 func millis(key attribute.Key, d time.Duration) attribute.KeyValue {

@@ -28,20 +28,22 @@ type Status = observe.Status
 
 // The parts of an [Event] and a [Status]. Package observe describes them.
 type (
-	BreakerState   = observe.BreakerState
-	BreakerChange  = observe.BreakerChange
-	EventKind      = observe.EventKind
-	Outcome        = observe.Outcome
-	FallbackKind   = observe.FallbackKind
-	Reason         = observe.Reason
-	PolicyStatus   = observe.PolicyStatus
-	ShedderStatus  = observe.ShedderStatus
-	StoreStatus    = observe.StoreStatus
-	Route          = observe.Route
-	RouteStatus    = observe.RouteStatus
-	BulkheadStatus = observe.BulkheadStatus
-	LimitStatus    = observe.LimitStatus
-	Trip           = observe.Trip
+	BreakerState      = observe.BreakerState
+	BreakerChange     = observe.BreakerChange
+	EventKind         = observe.EventKind
+	Outcome           = observe.Outcome
+	FallbackKind      = observe.FallbackKind
+	Reason            = observe.Reason
+	PolicyStatus      = observe.PolicyStatus
+	ShedderStatus     = observe.ShedderStatus
+	TenantStatus      = observe.TenantStatus
+	ConcurrencyStatus = observe.ConcurrencyStatus
+	StoreStatus       = observe.StoreStatus
+	Route             = observe.Route
+	RouteStatus       = observe.RouteStatus
+	BulkheadStatus    = observe.BulkheadStatus
+	LimitStatus       = observe.LimitStatus
+	Trip              = observe.Trip
 )
 
 // The values that those parts take.
@@ -62,6 +64,7 @@ const (
 	EventReload   = observe.EventReload
 	EventStart    = observe.EventStart
 	EventStop     = observe.EventStop
+	EventWait     = observe.EventWait
 
 	OutcomeSuccess     = observe.OutcomeSuccess
 	OutcomeClientError = observe.OutcomeClientError

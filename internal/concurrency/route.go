@@ -60,6 +60,11 @@ func (l *Limiter) tick(r *Route, now time.Duration) {
 // have one limit and take their turns. A route is behind others if it has become
 // slow with no surge of its own, or if its own limit cannot make it quick.
 func (l *Limiter) regroup(r *Route, g *gate, now time.Duration) {
+	if len(l.busy) > maxApart {
+		for other := range l.busy {
+			other.tick(now) // Its routes may have had no call since its overload.
+		}
+	}
 	if lead := l.leader(g, now); lead != nil {
 		delayed := r.rises > 0 || !lead.atKnee && lead.phase == probing && r.run.score >= joinScore
 		alone := g.phase != open || g.surged(now-seconds(2*r.recent))

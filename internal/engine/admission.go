@@ -7,9 +7,9 @@ import (
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/route"
-	"github.com/spillway/spillway/internal/shed"
 )
 
 // Admission is an inbound call that is running. Package adapter describes its methods.
@@ -21,7 +21,6 @@ type Admission struct {
 	began   time.Duration
 	stream  bool
 	permit  permit
-	ticket  shed.Ticket
 	// shortened is set if the deadline is earlier than the transport knows.
 	shortened *deadline.Lazy
 }
@@ -29,7 +28,7 @@ type Admission struct {
 func (c *callState) newAdmission() *Admission {
 	a := &Admission{engine: c.engine, plan: c.plan, message: c.call.Message, began: c.began, stream: c.call.Stream}
 	a.scope.Context = c.call.Ctx
-	if c.call.FixedHeaders && c.engine.shedder.Calm() {
+	if c.call.FixedHeaders {
 		a.scope.unread, a.scope.propagated.priority = a, rulePriority(c.plan)
 	} else {
 		a.scope.propagated = readPropagated(&c.call, c.plan)
@@ -58,7 +57,7 @@ func (a *Admission) open(c *callState, p permit, limit timeLimit) {
 func (a *Admission) Shortened() bool { return a.shortened != nil }
 
 // Streaming says that the call has turned out to be long-lived.
-func (a *Admission) Streaming() { a.engine.shedder.Detach(&a.ticket) }
+func (a *Admission) Streaming() { a.permit.load.Release(a.engine.clock.Now(), concurrency.Ignored) }
 
 // RetriesSpent reports whether a call made to serve this one has had its retries.
 func (a *Admission) RetriesSpent() bool { return a.scope.has(retriesSpent) }
@@ -80,7 +79,7 @@ func (a *Admission) Done(result classify.Result) {
 			result.Class = classify.Cancelled
 		}
 	}
-	a.engine.shedder.Done(&a.ticket, now, a.outcome(result.Class, now))
+	a.permit.load.Release(now, loadOutcome(&result))
 	a.permit.release()
 	if !a.stream {
 		state.Latency.Add(now - a.began)
@@ -94,22 +93,4 @@ func (a *Admission) Done(result classify.Result) {
 	if a.shortened != nil {
 		a.shortened.Cancel()
 	}
-}
-
-// outcome tells the shedder an error that came in time from one that did not.
-// A call that waits for a dependency ends a little before its own deadline.
-func (a *Admission) outcome(class classify.Class, now time.Duration) shed.Outcome {
-	switch class {
-	case classify.Success:
-		return shed.Served
-	case classify.Timeout, classify.Cancelled:
-		return shed.Expired
-	}
-	if at, ok := a.scope.Deadline(); ok && at.Sub(a.engine.clock.Wall(now)) < (now-a.began)/3 {
-		return shed.Expired
-	}
-	if class == classify.Failure {
-		return shed.Failed
-	}
-	return shed.Declined
 }

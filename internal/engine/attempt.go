@@ -40,7 +40,7 @@ func (c *callState) admitAttempt(a *attempt, now time.Duration, mayQueue bool) *
 
 	var buffer [usualLimits]ratelimit.Reservation
 	var held []ratelimit.Reservation
-	rejection := c.checkThrottle(now)
+	rejection := c.checkPushback(now)
 	if rejection == nil {
 		rejection = c.checkBreaker(p, due)
 	}
@@ -50,18 +50,14 @@ func (c *callState) admitAttempt(a *attempt, now time.Duration, mayQueue bool) *
 	if rejection == nil {
 		rejection = c.enterBulkhead(p)
 	}
+	if rejection == nil {
+		rejection = c.checkRoom(p, mayQueue)
+	}
 	c.settleLimits(held, now, rejection)
 	if rejection != nil {
 		c.endPermit(p, p.start)
 	}
 	return rejection
-}
-
-func (c *callState) checkThrottle(now time.Duration) *contract.Rejection {
-	if c.plan.Rule.Throttle != config.On || c.plan.Target.Throttle.Allow(int(c.priority-config.Low), now) {
-		return nil
-	}
-	return c.refuse(c.plan.Rule.Shadow, observe.Throttled, overloadWait)
 }
 
 // try makes an admitted attempt, hedged if the rule says so.
@@ -147,6 +143,7 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 	p.answered, p.unreachable = x.now(), reply.Unreachable || reply.Result.Unsent
 
 	blame := x.judgeReply(a, &reply.Result, &reply.Err, reply.CallersFault)
+	x.leaveRoom(p, &reply.Result)
 	if !reply.Unanswered {
 		x.learn(p, &reply.Result, blame)
 	}

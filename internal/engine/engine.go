@@ -19,7 +19,6 @@ import (
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/engine/route"
 	"github.com/spillway/spillway/internal/fallback"
-	"github.com/spillway/spillway/internal/shed"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -43,7 +42,6 @@ type Engine struct {
 
 	routes  *route.Table
 	meters  *ratelimit.Meters
-	shedder *shed.Shedder
 	answers *fallback.Cache
 	flights *fallback.Flights
 
@@ -72,7 +70,6 @@ func (e *Engine) Init(options Options) {
 		Clock: &e.clock, Cost: options.Cost, Store: options.Store, Stopped: e.life.Done(), StoreChanged: e.reportStore,
 	})
 	e.routes = route.NewTable(&e.clock, e.meters, options.Keys)
-	e.shedder = shed.New()
 	e.answers, e.flights = fallback.NewCache(options.StaleBytes), fallback.NewFlights()
 	e.checks = map[config.Protocol]func(config.Config) error{}
 }

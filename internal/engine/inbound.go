@@ -9,7 +9,6 @@ import (
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
-	"github.com/spillway/spillway/internal/shed"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -22,7 +21,7 @@ type Refusal struct {
 
 // Admit runs the inbound pipeline:
 //
-//	switch and read-only → deadline → rate limits → bulkhead → shedder → handler
+//	switch and read-only → deadline → rate limits → bulkhead → concurrency limit → handler
 //
 // It returns the handler's context and an Admission, which is nil for a call that
 // is exempt, or else a Refusal.
@@ -61,7 +60,7 @@ func (c *callState) admit() (*Admission, *contract.Rejection) {
 	}
 	if rejection == nil {
 		a = c.newAdmission()
-		rejection = c.checkLoad(a, p.start)
+		rejection = c.checkLoad(a, &p, c.began+limit.patience)
 	}
 	c.settleLimits(held, c.began, rejection)
 	if rejection != nil {
@@ -107,17 +106,6 @@ func (c *callState) inboundLimit() (timeLimit, *contract.Rejection) {
 		limit.patience = min(left, c.call.Patience)
 	}
 	return limit, nil
-}
-
-// overloadWait is what a call that is shed is told to wait.
-const overloadWait = time.Second
-
-func (c *callState) checkLoad(a *Admission, now time.Duration) *contract.Rejection {
-	priority := shed.Priority(a.scope.propagated.priority)
-	if c.plan.Rule.Shed != config.On || c.engine.shedder.Admit(&a.ticket, &c.plan.State.Class, priority, now) {
-		return nil
-	}
-	return c.refuse(c.plan.Policy.In.Defaults.Shadow, observe.Overloaded, overloadWait)
 }
 
 func (c *callState) refuseInbound(rejection *contract.Rejection) Refusal {

@@ -37,8 +37,8 @@ type outbound[Q, A any] struct {
 
 // Send runs the outbound pipeline, which every kind of call shares:
 //
-//	fallback( switch → deadline → retry or hedge( throttle → breaker →
-//		rate limits → bulkhead → attempt timeout → injected fault → send ) )
+//	fallback( switch → deadline → retry or hedge( pushback → breaker →
+//		rate limits → bulkhead → concurrency limit → attempt timeout → injected fault → send ) )
 func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request Q, transport contract.Transport[Q, A]) (reply contract.Reply[A]) {
 	var x outbound[Q, A]
 	x.begin(ctx, e, config.Outbound, call)
@@ -52,7 +52,7 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 	}
 	rule := x.plan.Rule
 	x.request, x.transport, x.below = request, transport, ctx
-	x.priority = cmp.Or(rule.Priority, x.inherited.priority, config.Normal)
+	x.priority = cmp.Or(rule.Priority, programPriority(ctx), x.inherited.priority, config.Normal)
 	if rule.Propagate == config.On {
 		x.scrub = contract.Scrub{Priority: true, Caller: true}
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/breaker"
-	"github.com/spillway/spillway/internal/bulkhead"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/observe"
@@ -18,8 +18,11 @@ type permit struct {
 	// start is when it was granted, and answered when its reply came.
 	start, answered time.Duration
 	// bulkhead is nil unless it holds a place in one.
-	bulkhead *bulkhead.Bulkhead
-	ticket   breaker.Permit
+	bulkhead    *concurrency.Bulkhead
+	bulkheadKey concurrency.Key
+	// load is its place under the concurrency limit, until its answer begins.
+	load   concurrency.Permit
+	ticket breaker.Permit
 	// blame is the outcome, and recorded is set once the breaker has heard it. That
 	// can be ahead of the end, since a body may go on long after its answer.
 	blame           classify.Blame
@@ -43,12 +46,13 @@ func (c *callState) record(p *permit, blame classify.Blame, now time.Duration) {
 // of the dependency.
 func (c *callState) endPermit(p *permit, now time.Duration) {
 	c.record(p, classify.Unclear, now)
+	p.load.Release(now, concurrency.Ignored)
 	p.release()
 }
 
 func (p *permit) release() {
 	if !p.ended && p.bulkhead != nil {
-		p.bulkhead.Leave()
+		p.bulkhead.Leave(p.bulkheadKey)
 	}
 	p.ended = true
 }
@@ -98,8 +102,8 @@ func (c *callState) enterBulkhead(p *permit) *contract.Rejection {
 	if b == nil || rule.Shadow && c.wouldRefuse || c.sharesPlaceIn(b) {
 		return nil
 	}
-	if b.Enter(rule.Bulkhead.Max) {
-		p.bulkhead = b
+	if key := c.bulkheadKey(); b.Enter(key, rule.Bulkhead.Max) {
+		p.bulkhead, p.bulkheadKey = b, key
 		return nil
 	}
 	return c.refuse(rule.Shadow, observe.BulkheadFull, min(max(c.endpoint.Latency.Usual(), leastBulkheadWait), mostBulkheadWait))

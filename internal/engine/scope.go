@@ -51,8 +51,13 @@ type claims struct{ priority, caller []string }
 type scopeKey struct{}
 
 func (s *scope) Value(key any) any {
-	if _, ok := key.(scopeKey); ok {
+	switch key.(type) {
+	case scopeKey:
 		return s
+	case priorityKey:
+		if s.propagated.priority != 0 { // It has taken any outer one into account.
+			return nil
+		}
 	}
 	return s.Context.Value(key)
 }
@@ -86,7 +91,7 @@ func (s *scope) read() propagated {
 }
 
 // readPropagated gives an inbound call its rule's priority, unless the caller asks
-// for less, or is trusted.
+// for less, or is trusted, or the program has set one.
 func readPropagated(call *callkey.Call, plan *route.Plan) propagated {
 	attempt := call.First(contract.HeaderRetryAttempt)
 	p := propagated{priority: rulePriority(plan), isRetry: attempt != "" && attempt != "0", claims: readClaims(call)}
@@ -95,6 +100,7 @@ func readPropagated(call *callkey.Call, plan *route.Plan) propagated {
 			p.priority = asked
 		}
 	}
+	p.priority = cmp.Or(programPriority(call.Ctx), p.priority)
 	return p
 }
 

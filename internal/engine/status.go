@@ -15,7 +15,7 @@ func (e *Engine) Status() observe.Status {
 		At: e.clock.Wall(now), Service: policy.Service, Switches: maps.Clone(policy.Switches), ReadOnly: policy.ReadOnly,
 		Overrides: policy.OverrideNames(),
 	}
-	s.Shedder.Level, s.Shedder.Limit = e.shedder.State(now)
+	s.Shedder = e.shedderStatus(now)
 	e.historyMu.Lock()
 	s.Policy, s.Trips = e.loaded, slices.Clone(e.trips)
 	e.historyMu.Unlock()

@@ -12,7 +12,6 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/deadline"
-	"github.com/spillway/spillway/observe"
 )
 
 // judgeReply completes a transport's reply with what only the engine knows, and
@@ -130,12 +129,5 @@ func (c *callState) learn(p *permit, result *classify.Result, blame classify.Bla
 	if blame == classify.Healthy {
 		endpoint.Latency.Learn(took)
 		endpoint.Tail.Learn(took)
-	}
-}
-
-// heard tells the throttle of an answer.
-func (c *callState) heard(now time.Duration, result *classify.Result) {
-	if c.plan.Rule.Throttle == config.On {
-		c.plan.Target.Throttle.Record(int(c.priority-config.Low), now, result.Reason == string(observe.Overloaded))
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/internal/stats"
 )
@@ -19,6 +20,8 @@ type Endpoint struct {
 	Tail    stats.Tail
 	// Downloads is the time to the end of a body, where Latency stops at the headers.
 	Downloads stats.Average
+	Gate      concurrency.Route
+	Pushback  concurrency.Pushback
 }
 
 func (e *Endpoint) remembers(now time.Duration) bool { return !e.Breaker.Forgettable(now) }

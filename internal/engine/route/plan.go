@@ -9,7 +9,7 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/breaker"
-	"github.com/spillway/spillway/internal/bulkhead"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/engine/callkey"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/match"
@@ -26,7 +26,8 @@ type Plan struct {
 	Info     *observe.Route
 	Keys     callkey.Settings
 	Limits   []ratelimit.Bound
-	Bulkhead *bulkhead.Bulkhead
+	Bulkhead *concurrency.Bulkhead
+	Load     Load
 	// Target is nil for an inbound route.
 	Target *Target
 	Exempt bool
@@ -97,6 +98,7 @@ func (t *Table) bind(policy *Policy, kind kind, state *State) *Plan {
 		Exempt:   rule.Exempt == config.On || kind.exempts(k),
 	}
 	t.bindBreakers(p, kind)
+	t.bindLoad(p, kind)
 	state.plan.CompareAndSwap(old, p)
 	return p
 }
@@ -113,12 +115,14 @@ func (p *Policy) describe(kind kind, k key, rule *Rule) *observe.Route {
 	if k.target == overflow {
 		info.Target, info.Method = other, other
 	} else if i := strings.IndexByte(pattern, '/'); i >= 0 {
-		info.Pattern = pattern[i:]
+		info.Pattern = printable(pattern[i:])
+	} else {
+		info.Pattern = printable(pattern)
 	}
 	return info
 }
 
-func (t *Table) bulkheadFor(kind kind, k key, rule *Rule) *bulkhead.Bulkhead {
+func (t *Table) bulkheadFor(kind kind, k key, rule *Rule) *concurrency.Bulkhead {
 	switch b := rule.Bulkhead; {
 	case b == nil:
 		return nil

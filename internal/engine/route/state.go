@@ -4,10 +4,9 @@ import (
 	"sync/atomic"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/match/endpoint"
 	"github.com/spillway/spillway/internal/retry"
-	"github.com/spillway/spillway/internal/shed"
-	"github.com/spillway/spillway/internal/throttle"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -21,10 +20,11 @@ type State struct {
 
 	Safety classify.Safety
 	Counts Counts
-	Class  shed.Class
 	// Endpoint is the route's own. Its Latency also counts the calls of those learned.
 	Endpoint
 	learned endpoint.Tree[Endpoint]
+	// gates are the learned endpoints of an inbound route.
+	gates endpoint.Tree[concurrency.Route]
 	// Unshared is set while its answers cannot be shared, so that reads do not
 	// wait for each other in vain.
 	Unshared atomic.Bool
@@ -34,8 +34,10 @@ type State struct {
 
 // Target is the state of one dependency, across its methods.
 type Target struct {
-	Budget   retry.Budget
-	Throttle throttle.Throttle
+	Budget  retry.Budget
+	Limiter concurrency.Limiter
+	// Gate is for the routes that are Pooled.
+	Gate concurrency.Route
 }
 
 // Counts are what Status reports of a route.

@@ -53,6 +53,7 @@ func (p *Plan) Status(now time.Duration) observe.RouteStatus {
 	if b := p.Rule.Bulkhead; b != nil {
 		s.Bulkhead = &observe.BulkheadStatus{Pool: b.Pool, Max: b.Max, InUse: p.Bulkhead.InUse()}
 	}
+	s.Concurrency = p.loadStatus(now)
 	for _, l := range p.Limits {
 		s.Limits = append(s.Limits, l.Status())
 	}

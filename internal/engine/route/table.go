@@ -18,7 +18,7 @@ import (
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/breaker"
-	"github.com/spillway/spillway/internal/bulkhead"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/callkey"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
@@ -40,6 +40,9 @@ const (
 
 // Table holds the policy in force, and all routes.
 type Table struct {
+	// Server limits the concurrency of all inbound routes.
+	Server *concurrency.Limiter
+
 	clock  *deadline.Clock
 	meters *ratelimit.Meters
 	funcs  callkey.Funcs
@@ -47,10 +50,11 @@ type Table struct {
 	// policy holds the settings. All below it is state, which outlives them.
 	policy         atomic.Pointer[Policy]
 	routes         [len(kinds)]routes
-	bulkheads      shared.Registry[string, bulkhead.Bulkhead]
+	bulkheads      shared.Registry[string, concurrency.Bulkhead]
 	targets        shared.Registry[string, Target]
 	targetBreakers shared.Registry[string, breaker.Breaker]
 	endpoints      endpoint.Learner[Endpoint]
+	gates          endpoint.Learner[concurrency.Route]
 	// orphans keeps what a dropped route had spent, for a pattern that takes its place.
 	orphans map[*ratelimit.Meter]bool
 }
@@ -67,7 +71,7 @@ type routes struct {
 
 // NewTable returns a table with no policy yet.
 func NewTable(clock *deadline.Clock, meters *ratelimit.Meters, funcs callkey.Funcs) *Table {
-	t := &Table{clock: clock, meters: meters, funcs: funcs, orphans: map[*ratelimit.Meter]bool{}}
+	t := &Table{Server: concurrency.NewServer(), clock: clock, meters: meters, funcs: funcs, orphans: map[*ratelimit.Meter]bool{}}
 	t.endpoints.Keep = (*Endpoint).remembers
 	for i := range t.routes {
 		t.routes[i].kind, t.routes[i].states = kinds[i], xsync.NewMap[key, *State]()

@@ -192,6 +192,9 @@ func (l *lister) surroundings(r policy.Rule, written, inForce policy.Section, no
 	if key := string(l.direction) + ".limits"; len(inForce.Limits) > 0 {
 		l.value(key, valueOf(inForce.Limits), at(key, written.Limits))
 	}
+	if key := "inbound.fair_by"; len(written.FairBy) > 0 {
+		l.value(key, valueOf(inForce.FairBy), at(key, written.FairBy))
+	}
 	if key, on := keys.Child("switches", r.Switch), l.cfg.Switches[r.Switch]; r.Switch != "" {
 		l.value(key, valueOf(on), at(key, on))
 	}
