@@ -50,6 +50,7 @@ type (
 	Pacer       = contract.Pacer
 	Fingerprint = contract.Fingerprint
 	Kept        = contract.Kept
+	Headroom    = contract.Headroom
 
 	Discarder[A any]    = contract.Discarder[A]
 	Faulter[Q, A any]   = contract.Faulter[Q, A]
@@ -57,6 +58,8 @@ type (
 	Keeper[Q, A any]    = contract.Keeper[Q, A]
 	Defaulter[Q, A any] = contract.Defaulter[Q, A]
 	Queuer[Q, A any]    = contract.Queuer[Q, A]
+	Fielder[Q any]      = contract.Fielder[Q]
+	Orderer[Q any]      = contract.Orderer[Q]
 )
 
 // MaxKept is the size in bytes of the largest answer that is kept, and of the

@@ -41,6 +41,10 @@ func (a *Admission) Done(result classify.Result) {
 // transport's own.
 func (a *Admission) Shortened() bool { return a.core().Shortened() }
 
+// Headroom returns what to tell the client of its rate limit, or nil unless a limit
+// has `headers`.
+func (a *Admission) Headroom() *Headroom { return a.core().Headroom() }
+
 // Streaming says that the call has turned out to be long-lived, so that load
 // shedding neither learns a latency from it nor counts it as in flight.
 func (a *Admission) Streaming() { a.core().Streaming() }

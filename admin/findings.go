@@ -56,6 +56,11 @@ func engineFindings(s *policy.Status) (all []finding) {
 	if s.Store != nil && s.Store.Error != "" {
 		add(warning, "Cluster limits have lost their store", "This instance is deciding by itself until the store returns. "+s.Store.Error)
 	}
+	for _, q := range s.Queues {
+		if q.Error != "" {
+			add(warning, "The queue "+q.Name+" takes no calls", "Callers get the original error. "+q.Error)
+		}
+	}
 	if s.ReadOnly {
 		add(notice, "The service is read-only", "Inbound calls that write are refused.")
 	}

@@ -128,6 +128,8 @@ func refusalFor(reason policy.Reason) refusal {
 		return refusal{"gets calls with no time left", warning}
 	case policy.SwitchedOff:
 		return refusal{"is switched off", notice}
+	case policy.OutOfOrder:
+		return refusal{"has writes that wait behind queued ones", warning}
 	case policy.ReadOnly:
 		return refusal{"is refusing writes", notice}
 	}

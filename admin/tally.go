@@ -9,7 +9,7 @@ import (
 
 var reasons = [...]policy.Reason{
 	policy.BreakerOpen, policy.RateLimited, policy.Overloaded, policy.BulkheadFull,
-	policy.Throttled, policy.DeadlineTooShort, policy.SwitchedOff, policy.ReadOnly,
+	policy.Throttled, policy.DeadlineTooShort, policy.SwitchedOff, policy.ReadOnly, policy.OutOfOrder,
 }
 
 // The places in a tally. The reasons follow, in their order.

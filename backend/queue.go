@@ -27,6 +27,17 @@ type Spool interface {
 	Enqueue(ctx context.Context, call QueuedCall, limit int) error
 }
 
+// OrderedSpool is a Spool that keeps order. Of the calls of a queue that have the
+// same Order, its workers replay only the oldest, until that is delivered or given up.
+type OrderedSpool interface {
+	Spool
+	// Holds reports whether a call of this Order waits, or is being replayed. It is
+	// asked before each ordered write, which an error keeps from being sent.
+	Holds(ctx context.Context, service, queue, order string) (bool, error)
+	// Check returns why a queue cannot take calls. An engine asks four times a second.
+	Check(ctx context.Context, service, queue string) error
+}
+
 // QueuedCall is a write that waits to be replayed. It holds no credentials.
 type QueuedCall struct {
 	// Service and Queue name the queue.
@@ -34,6 +45,8 @@ type QueuedCall struct {
 	// Key is the idempotency key, the same on the first try and every replay.
 	Key      string
 	Protocol config.Protocol
+	// Order stands for the resource that it changes, or is "" if it keeps no order.
+	Order string
 	// Target is the URL, or the gRPC target.
 	Target string
 	// Method is the HTTP method, the full gRPC method or the name given to Do.

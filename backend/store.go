@@ -50,6 +50,10 @@ type Grant struct {
 	OK bool
 	// RetryAfter is, for a refusal, the time until the claim could be granted.
 	RetryAfter time.Duration
+	// Remaining is, for a claim that is granted, the tokens last known to be left,
+	// and Refill the time until there are more.
+	Remaining int
+	Refill    time.Duration
 }
 
 // StoreHealth is what a Store knows of itself.

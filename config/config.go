@@ -187,6 +187,10 @@ type Limit struct {
 	Tier Key `yaml:"tier"`
 	// Tiers gives listed values of Tier their own rate.
 	Tiers map[string]Tier `yaml:"tiers"`
+	// Quota names the function, given to WithQuota, that has each key's own rate.
+	Quota string `yaml:"quota"`
+	// Headers puts RateLimit headers on the HTTP responses that it admits.
+	Headers Toggle `yaml:"headers" policy:"inbound"`
 }
 
 // Tier is the rate for one value of Limit.Tier.
@@ -330,10 +334,13 @@ type Queue struct {
 	Max int `yaml:"max"`
 	// Expires is the age at which a call becomes a dead letter. Default: 24h.
 	Expires time.Duration `yaml:"expires"`
+	// Order names the resource whose writes keep their order. Default: the URL
+	// for PUT, PATCH and DELETE, and the method for gRPC and functions.
+	Order Order `yaml:"order"`
 	// Keep lists your own headers or metadata that are stored with the call.
 	Keep []string `yaml:"keep"`
 	// Drop lists those that are left out. A call with one that is in neither
-	// list, and is neither standard nor plainly a credential, is not queued.
+	// list and is not standard, such as a credential, is not queued.
 	Drop []string `yaml:"drop"`
 }
 

@@ -65,6 +65,8 @@ func readValue(raw string, to reflect.Value, about keys.Key) (err error) {
 		*p, err = notation.Time(text)
 	case *netip.Prefix:
 		*p, err = notation.Network(text)
+	case *Order:
+		*p = readOrder(text)
 	case *Key:
 		kind, name, named := strings.Cut(text, ":")
 		if *p = Key(strings.ToLower(strings.TrimSpace(kind))); named {

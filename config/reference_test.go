@@ -102,8 +102,8 @@ func TestReferenceDefaultsAreTrue(t *testing.T) {
 			if parent, rest, nested := strings.Cut(written, "."); nested {
 				bare, written = parent+": {}", parent+": {"+rest+"}"
 			}
-			if key == "shed" {
-				template = "inbound: {defaults: {%s}}"
+			if key == "shed" || key == "headers" {
+				template = strings.Replace(template, "outbound", "inbound", 1)
 			}
 			if inForce(fmt.Sprintf(template, written)) != inForce(fmt.Sprintf(template, bare)) {
 				t.Errorf("%s: the default of %s is not %s", heading, key, value)

@@ -236,6 +236,7 @@ func (f *Fallback) inherit(base Fallback) {
 		q.Name = cmp.Or(q.Name, base.Name)
 		q.Max = cmp.Or(q.Max, base.Max)
 		q.Expires = cmp.Or(q.Expires, base.Expires)
+		q.Order = cmp.Or(q.Order, base.Order)
 		q.Keep, q.Drop = listOver(q.Keep, base.Keep), listOver(q.Drop, base.Drop)
 	})
 }

@@ -23,12 +23,13 @@ func (c Config) Validate() error { return c.ValidateFor(ampleEnvironment()) }
 // Environment is what a program has given its engine.
 type Environment struct {
 	HasStore, HasSpool bool
-	HasKey             func(name string) bool
+	HasKey, HasQuota   func(name string) bool
 }
 
 // ampleEnvironment has all that a policy can ask for.
 func ampleEnvironment() Environment {
-	return Environment{HasStore: true, HasSpool: true, HasKey: func(string) bool { return true }}
+	all := func(string) bool { return true }
+	return Environment{HasStore: true, HasSpool: true, HasKey: all, HasQuota: all}
 }
 
 // ValidateFor is Validate, and also refuses what env cannot serve.

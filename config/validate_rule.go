@@ -116,6 +116,7 @@ func (v *ruleValidator) limits(limits []Limit) {
 		case len(l.Tiers) > 0:
 			v.refuse(key+".tier", "is required with tiers: it says what picks one, as in `tier: caller`")
 		}
+		v.quota(key+".quota", l)
 		if l.Scope == ClusterWide {
 			v.clusterLimit(key, l)
 		}
@@ -312,6 +313,7 @@ func (v *ruleValidator) queue(key string, q *Queue) {
 		v.refuse(key, "a queue needs a spool; give the engine policy.WithSpool(redisx.NewSpool(client))")
 	}
 	v.label(key+".name", q.Name)
+	v.order(key+".order", q.Order)
 	listed := map[string]string{}
 	note := func(list string, names []string) {
 		for i, name := range names {

@@ -132,6 +132,11 @@ func (unaryTransport) Queued(ctx context.Context, u unary) (policy.QueuedCall, e
 		return policy.QueuedCall{}, errNotProto
 	}
 	md, _ := metadata.FromOutgoingContext(ctx)
+	if slices.ContainsFunc(u.opts, func(opt grpc.CallOption) bool { _, ok := opt.(grpc.PerRPCCredsCallOption); return ok }) {
+		// The call has credentials of its own, which its queue must list.
+		md = metadata.Join(md)
+		md["authorization"] = nil
+	}
 	body, err := proto.Marshal(req)
 	return policy.QueuedCall{Target: queuedTarget(u.cc), Method: u.method, Header: md, Body: body}, err
 }

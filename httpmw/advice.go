@@ -32,23 +32,23 @@ func (c *adviceCache) on(rejection *policy.Rejection) *advice {
 		a = &advice{rule: rejection.Rule, rate: rejection.Rate, seconds: seconds}
 		a.retryAfter[0] = strconv.FormatInt(seconds, 10)
 		if rejection.Reason == policy.RateLimited {
-			a.describeLimit()
+			name, quota := describeQuota(a.rule, a.rate)
+			a.state[0], a.quota[0] = name+";r=0;t="+a.retryAfter[0], quota
 		}
 		slot.Store(a)
 	}
 	return a
 }
 
-// describeLimit follows draft 11 of the IETF's RateLimit headers, whose quota
+// describeQuota follows draft 11 of the IETF's RateLimit headers, whose quota
 // and window are whole numbers and whose name is printable ASCII.
-func (a *advice) describeLimit() {
-	name := strings.Map(func(r rune) rune {
+func describeQuota(rule string, rate policy.Rate) (name, quota string) {
+	name = `"` + strings.Map(func(r rune) rune {
 		if r < ' ' || r > '~' || r == '"' || r == '\\' {
 			return '_'
 		}
 		return r
-	}, a.rule)
-	window := math.Ceil(max(a.rate.Per.Seconds(), 1/a.rate.PerSecond()))
-	a.state[0] = `"` + name + `";r=0;t=` + a.retryAfter[0]
-	a.quota[0] = fmt.Sprintf(`"%s";q=%d;w=%d`, name, int64(math.Round(a.rate.PerSecond()*window)), int64(window))
+	}, rule) + `"`
+	window := math.Ceil(max(rate.Per.Seconds(), 1/rate.PerSecond()))
+	return name, fmt.Sprintf("%s;q=%d;w=%d", name, int64(math.Round(rate.PerSecond()*window)), int64(window))
 }

@@ -70,6 +70,9 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		response response
 	}{*r.WithContext(ctx), response{writer: w, ctx: ctx, admission: admission, http1: r.ProtoMajor == 1}}
 	inner, response := &both.request, &both.response
+	if headroom := admission.Headroom(); headroom != nil {
+		writeHeadroom(w.Header(), headroom)
+	}
 	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
 		response.upload = &incomingBody{ReadCloser: r.Body, ctx: ctx, writer: w}
 		inner.Body = response.upload

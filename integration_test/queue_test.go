@@ -30,12 +30,15 @@ func (s *lastQueued) Enqueue(_ context.Context, call policy.QueuedCall, _ int) e
 
 func TestWhatIsQueuedLosesNoDataAndHoldsNoSecret(t *testing.T) {
 	spool := new(lastQueued)
-	e := outbound(t, "breaker: {force: open}, fallback: {queue: {keep: [X-Tenant, cart_token], drop: [key]}}", policy.WithSpool(spool))
+	e := outbound(t, "breaker: {force: open}, fallback: {queue: {keep: [X-Tenant, cart_token], drop: [key, access_token, X-Api-Key]}}", policy.WithSpool(spool))
 	c, base := &http.Client{Transport: httpmw.Transport(e, nil)}, "http://"+closedPort(t)
 	for _, test := range []struct{ query, header, want string }{
 		{"?user=1&access_token=s&key=s&cart_token=2", "X-Tenant", "?user=1&cart_token=2 map[X-Tenant:[v]]"},
 		{"", "X-Api-Key", " map[]"},
 		{"", "X-Unknown", "not queued"},
+		{"", "Authorization", "not queued"},
+		{"", "Cookie", "not queued"},
+		{"?api_key=s", "Accept", "not queued"},
 		{"?session_id=1", "Accept", "not queued"},
 		{"?apiToken=s", "Accept", "not queued"},
 	} {

@@ -43,9 +43,11 @@ const (
 	DeadlineTooShort Reason = "deadline_too_short"
 	BreakerOpen      Reason = "breaker_open"
 	Throttled        Reason = "throttled"
+	// OutOfOrder is a write that was not sent, as an earlier one to its resource is queued.
+	OutOfOrder Reason = "out_of_order"
 )
 
 // Reasons lists every reason.
 var Reasons = [...]Reason{
-	RateLimited, Overloaded, BulkheadFull, SwitchedOff, ReadOnly, DeadlineTooShort, BreakerOpen, Throttled,
+	RateLimited, Overloaded, BulkheadFull, SwitchedOff, ReadOnly, DeadlineTooShort, BreakerOpen, Throttled, OutOfOrder,
 }

@@ -18,7 +18,9 @@ type Status struct {
 	Overrides []string      `json:"overrides"`
 	Shedder   ShedderStatus `json:"shedder"`
 	// Store is nil without WithStore.
-	Store  *StoreStatus  `json:"store,omitempty"`
+	Store *StoreStatus `json:"store,omitempty"`
+	// Queues is empty without WithSpool.
+	Queues []QueueStatus `json:"queues,omitempty"`
 	Routes []RouteStatus `json:"routes"`
 	// Trips holds the latest hundred, newest first.
 	Trips []Trip `json:"trips"`

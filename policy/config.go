@@ -33,6 +33,7 @@ type (
 	Fallback     = config.Fallback
 	Static       = config.Static
 	Queue        = config.Queue
+	Order        = config.Order
 	Fault        = config.Fault
 	Override     = config.Override
 	Accept       = config.Accept
@@ -91,6 +92,9 @@ const (
 	PerRule   = config.PerRule
 	PerIP     = config.PerIP
 	PerCaller = config.PerCaller
+
+	Unordered  = config.Unordered
+	OrderGiven = config.OrderGiven
 
 	Inbound  = config.Inbound
 	Outbound = config.Outbound

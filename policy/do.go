@@ -35,6 +35,9 @@ type Options[T any] struct {
 	// Payload is what a worker needs to replay the call. Only calls that have
 	// one are queued.
 	Payload []byte
+	// Order names the resource that the call changes. While a call is queued,
+	// later ones with the same Order go behind it. Default: the call's name.
+	Order string
 	// Default answers in place of the rule's static fallback. cause is what
 	// went wrong; if Default fails too, the caller gets cause.
 	Default func(ctx context.Context, cause error) (T, error)

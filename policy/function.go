@@ -99,6 +99,8 @@ func (funcTransport[T]) Static(ctx context.Context, f function[T], _ string, sta
 	return reply, static != nil, err
 }
 
+func (funcTransport[T]) Order(f function[T]) string { return f.Order }
+
 func (funcTransport[T]) Queued(_ context.Context, f function[T]) (QueuedCall, error) {
 	if f.Payload == nil {
 		return QueuedCall{}, errors.New("it has no Payload; use DoWith")

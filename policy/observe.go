@@ -39,6 +39,7 @@ type (
 	TenantStatus      = observe.TenantStatus
 	ConcurrencyStatus = observe.ConcurrencyStatus
 	StoreStatus       = observe.StoreStatus
+	QueueStatus       = observe.QueueStatus
 	Route             = observe.Route
 	RouteStatus       = observe.RouteStatus
 	BulkheadStatus    = observe.BulkheadStatus
@@ -86,4 +87,5 @@ const (
 	DeadlineTooShort = observe.DeadlineTooShort
 	BreakerOpen      = observe.BreakerOpen
 	Throttled        = observe.Throttled
+	OutOfOrder       = observe.OutOfOrder
 )

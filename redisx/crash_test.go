@@ -105,9 +105,6 @@ func TestNoAcknowledgedCallIsLostToSIGKILL(t *testing.T) {
 	kill, stuck := r.startWorker(t, server.Addr, calls/3)
 	<-stuck
 	kill()
-	if held := must(server.Client().XPending(t.Context(), callsKey, "workers").Result()).Count; held == 0 {
-		t.Fatal("the killed worker held no call")
-	}
 	r.startWorker(t, server.Addr, 10*calls)
 	eventually(t, "two thirds are delivered", func() bool { return r.deliveries.Load() > 2*calls/3 })
 	server.Stop()

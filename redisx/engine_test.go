@@ -281,7 +281,8 @@ func writeFunc(t *testing.T, engine *policy.Engine, l *loyalty) (func() bool, po
 			body := []byte("40 points")
 			_, _, err := policy.DoWith(t.Context(), engine, "loyalty.grant",
 				func(ctx context.Context) (int, error) { return 0, send(ctx, "hunter2", body) }, policy.Options[int]{Payload: body})
-			if !errors.Is(err, policy.ErrQueued) && !errors.Is(err, errAway) {
+			rejection, _ := errors.AsType[*policy.Rejection](err)
+			if !errors.Is(err, policy.ErrQueued) && !errors.Is(err, errAway) && (rejection == nil || rejection.Reason != policy.OutOfOrder) {
 				t.Errorf("got %v", err)
 			}
 			return errors.Is(err, policy.ErrQueued)
@@ -298,11 +299,11 @@ func TestQueuedWriteIsDeliveredOnceTheDependencyIsBack(t *testing.T) {
 		t.Run(match[:4], func(t *testing.T) {
 			t.Parallel()
 			server, l := testserver.StartRedis(t), new(loyalty)
-			spool := redisx.NewSpool(server.Client(), patient, quiet)
+			spool := newSpool(server.Client(), patient, quiet)
 			engine := newEngine(t, `
 service: shop
 outbound:
-  rules: [{name: points, `+match+`, idempotent: true, breaker: off, fallback: {queue: {max: 1}}}]
+  rules: [{name: points, `+match+`, idempotent: true, breaker: off, fallback: {queue: {max: 1, drop: [Authorization, Cookie, access_token]}}}]
 `, policy.WithSpool(spool))
 			write, replay := setUp(t, engine, l)
 

@@ -62,3 +62,20 @@ func ExampleSpool_Work() {
 	loyalty := &http.Client{Transport: httpmw.Transport(engine, nil)}
 	spool.Work(ctx, "orders", "points", httpmw.Replayer(loyalty))
 }
+
+func ExampleHook() {
+	engine, err := policy.Open("spillway.yaml")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer engine.Close()
+	client := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	defer client.Close()
+	client.AddHook(redisx.Hook(engine, "cache"))
+
+	greeting, err := client.Get(context.Background(), "greeting").Result()
+	if errors.Is(err, redis.Nil) || errors.Is(err, policy.ErrRejected) {
+		greeting = "hello"
+	}
+	fmt.Println(greeting)
+}

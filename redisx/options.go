@@ -3,9 +3,11 @@ package redisx
 import (
 	"log/slog"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
-// Option configures a Store or a Spool. Each ignores the options of the other,
+// Option configures a Store, a Spool or a Hook. Each ignores the options of the others,
 // and a duration or count that is not above zero leaves the default.
 type Option func(*options)
 
@@ -16,6 +18,8 @@ type options struct {
 	concurrency int
 	claimAfter  time.Duration
 	logger      *slog.Logger
+	client      redis.UniversalClient
+	volatile    bool
 }
 
 func newOptions(timeout time.Duration, opts []Option) options {
@@ -69,6 +73,19 @@ func WithLogger(logger *slog.Logger) Option {
 			o.logger = logger
 		}
 	}
+}
+
+// WithVolatile lets a Spool queue calls on a Redis that is known to be able to
+// lose them: one without `appendonly yes`, or with an `allkeys-*` eviction policy.
+// Use it in development, or if the host keeps the data safe by other means.
+func WithVolatile() Option {
+	return func(o *options) { o.volatile = true }
+}
+
+// WithClient tells a Hook which client it is added to. If that has
+// ContextTimeoutEnabled, the hook leaves timeouts to it, which is quicker.
+func WithClient(client redis.UniversalClient) Option {
+	return func(o *options) { o.client = client }
 }
 
 func setPositive[T int | time.Duration](field *T, value T) {

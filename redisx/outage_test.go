@@ -71,8 +71,8 @@ type deafConn struct{ net.Conn }
 
 func (deafConn) SetReadDeadline(time.Time) error { return nil }
 
-// A lone call does its own I/O where it can. Each client here would keep it for
-// ever, on a connection that is open or on a new one.
+// Each client here would keep a call for ever, on a connection that is open or on
+// a new one.
 func TestALoneCallIsReleasedUnderAnyClient(t *testing.T) {
 	t.Parallel()
 	dial := new(net.Dialer).DialContext
@@ -226,7 +226,8 @@ func (c *lossyConn) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n, err := c.Conn.Read(p)
-	if c.dropped = c.doomed && err == nil; c.dropped {
+	c.dropped = c.doomed && err == nil
+	if c.dropped {
 		return 0, io.EOF
 	}
 	return n, err
@@ -264,7 +265,7 @@ func TestLostReplyIsNotChargedTwice(t *testing.T) {
 				t.Errorf("%d tokens are left after two calls, want 3", got)
 			}
 
-			spool := redisx.NewSpool(client, patient)
+			spool := newSpool(client, patient)
 			enqueue(t, spool, "first")
 			lose.Store(true)
 			if err := spool.Enqueue(t.Context(), call("second"), 10); err == nil || length(spool).Waiting != 2 {
@@ -296,7 +297,8 @@ func TestClusterSpreadsKeysAndNoticesOneFrozenNode(t *testing.T) {
 	check(t, victim.Signal(syscall.SIGSTOP))
 	eventually(t, "a key falls on the frozen node", func() bool { return !works(store) })
 	for range 200 {
-		if time.Sleep(10 * time.Millisecond); store.Health().Err == nil {
+		time.Sleep(10 * time.Millisecond)
+		if store.Health().Err == nil {
 			t.Fatal("the store took another node's answer for a recovery")
 		}
 	}
@@ -387,7 +389,7 @@ func TestClusterFailoverIsFollowed(t *testing.T) {
 			Addrs: []string{nodes[0].Addr}, ClusterStateReloadInterval: time.Hour,
 		}))
 	}
-	spool := redisx.NewSpool(connect(), quiet)
+	spool := newSpool(connect(), quiet)
 	eventually(t, "a call is stored", func() bool { return spool.Enqueue(t.Context(), call("before"), 1000) == nil })
 	master := nodes[slices.IndexFunc(nodes, func(n *testserver.Redis) bool { return n.Client().DBSize(t.Context()).Val() > 0 })]
 	replica := testserver.AddRedisReplica(t, nodes, master)
@@ -405,12 +407,12 @@ func TestSentinelFailoverKeepsLimitsAndQueues(t *testing.T) {
 	t.Parallel()
 	servers := testserver.StartRedisSentinel(t)
 	client := sentinelClient(t, servers)
-	store, spool := startStore(t, client, redisx.WithTimeout(time.Second)), redisx.NewSpool(client, quiet)
+	store, spool := startStore(t, client, redisx.WithTimeout(time.Second)), newSpool(client, quiet)
 	awaitWorking(t, store)
 	q := quota(policy.SlidingWindow, 5, time.Hour)
 	admitted(t, store, q, 3)
 	enqueue(t, spool, "before")
-	replica := redisx.NewSpool(servers.Replica.Client(), patient)
+	replica := newSpool(servers.Replica.Client(), patient)
 	eventually(t, "the replica has caught up", func() bool { return length(replica).Waiting == 1 })
 
 	servers.Master.Stop()
@@ -431,9 +433,9 @@ func TestEnqueueIsBoundedWhileRedisIsFrozen(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	client := untiring(t, server.Addr)
-	enqueue(t, redisx.NewSpool(client, patient), "first")
+	enqueue(t, newSpool(client, patient), "first")
 	check(t, server.Signal(syscall.SIGSTOP))
 	eventually(t, "Enqueue gives up", func() bool {
-		return redisx.NewSpool(client).Enqueue(t.Context(), call("frozen"), 1000) != nil
+		return newSpool(client).Enqueue(t.Context(), call("frozen"), 1000) != nil
 	})
 }

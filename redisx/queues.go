@@ -29,16 +29,11 @@ type QueueStatus struct {
 
 // Status returns the length of a queue. One that was never used is empty.
 func (s *Spool) Status(ctx context.Context, service, queue string) (QueueStatus, error) {
-	q := s.streams(service, queue)
-	var lengths [2]int64
-	for i, key := range []string{q.calls, q.dead} {
-		reply, err := s.do(ctx, "xlen", key)
-		if err != nil {
-			return QueueStatus{}, q.wrap(err)
-		}
-		lengths[i], _ = reply.(int64)
+	waiting, dead, err := s.open(service, queue).Len(ctx)
+	if err != nil {
+		return QueueStatus{}, err
 	}
-	return QueueStatus{Service: service, Queue: queue, Waiting: int(lengths[0]), Dead: int(lengths[1])}, nil
+	return QueueStatus{Service: service, Queue: queue, Waiting: waiting, Dead: dead}, nil
 }
 
 // Queues lists, by name, every queue that has been used. It scans all of

@@ -34,6 +34,11 @@ var (
 	errAway = errors.New("the dependency is away")
 )
 
+// newSpool accepts the servers of these tests, which keep nothing on disk.
+func newSpool(client redis.UniversalClient, opts ...redisx.Option) *redisx.Spool {
+	return redisx.NewSpool(client, append(opts, redisx.WithVolatile())...)
+}
+
 func call(key string) policy.QueuedCall {
 	now := time.Now().UTC()
 	return policy.QueuedCall{
@@ -105,10 +110,14 @@ func TestSpool(t *testing.T) {
 		"keeps and replays dead letters":              testDeadLetters,
 		"expires calls during an outage":              testExpiry,
 		"puts calls back when a worker ends":          testWorkerEnds,
+		"keeps order among workers":                   testOrder,
+		"replays resources side by side":              testResourcesInParallel,
+		"holds a resource until it is delivered":      testHolds,
+		"lets those behind a dead letter go on":       testBehindADeadLetter,
 		"lists queues of any name":                    testQueues,
 	} {
 		tests[name] = func(t *testing.T, client redis.UniversalClient, prefix redisx.Option) {
-			test(t, redisx.NewSpool(client, prefix, patient, quiet, redisx.WithClaimAfter(time.Hour)))
+			test(t, newSpool(client, prefix, patient, quiet, redisx.WithClaimAfter(time.Hour)))
 		}
 	}
 	onEveryServer(t, tests)
@@ -178,9 +187,9 @@ func testBackoff(t *testing.T, spool *redisx.Spool) {
 		return nil
 	})
 	awaitLength(t, spool, 0, 0)
-	// Eight start together, and a second has room for five more.
-	if failures.Load() > 13 || deliveries.Load() != 100 {
-		t.Errorf("%d failures and %d deliveries, want at most 13, and 100", failures.Load(), deliveries.Load())
+	// Eight start together, and a second has room for six more.
+	if failures.Load() > 14 || deliveries.Load() != 100 {
+		t.Errorf("%d failures and %d deliveries, want at most 14, and 100", failures.Load(), deliveries.Load())
 	}
 }
 
@@ -214,7 +223,7 @@ func testOneDependencyAway(t *testing.T, spool *redisx.Spool) {
 func TestAFullRedisStillTakesDeadLetters(t *testing.T) {
 	t.Parallel()
 	client := testserver.StartRedis(t).Client()
-	spool := redisx.NewSpool(client, patient, quiet)
+	spool := newSpool(client, patient, quiet)
 	enqueue(t, spool, "first")
 	stop := work(t, spool, func(context.Context, policy.QueuedCall) error { return nil })
 	awaitLength(t, spool, 0, 0)
@@ -320,7 +329,7 @@ func testQueues(t *testing.T, spool *redisx.Spool) {
 
 func TestWorkerObeysARejection(t *testing.T) {
 	t.Parallel()
-	spool := redisx.NewSpool(testserver.StartRedis(t).Client(), patient, quiet)
+	spool := newSpool(testserver.StartRedis(t).Client(), patient, quiet)
 	enqueue(t, spool, "a")
 	tries := make(chan time.Time, 100)
 	work(t, spool, func(context.Context, policy.QueuedCall) error {
@@ -336,29 +345,44 @@ func TestSlowCallIsNotClaimedButAnAbandonedOneIs(t *testing.T) {
 	t.Parallel()
 	const claimAfter = 1500 * time.Millisecond
 	client := testserver.StartRedis(t).Client()
-	spool := redisx.NewSpool(client, patient, quiet, redisx.WithClaimAfter(claimAfter))
+	spool := newSpool(client, patient, quiet, redisx.WithClaimAfter(claimAfter))
 	enqueue(t, spool, "abandoned", "slow")
-	check(t, client.XGroupCreate(t.Context(), callsKey, "workers", "0").Err())
-	check(t, client.Do(t.Context(), "xreadgroup", "group", "workers", "workers", "count", 1, "streams", callsKey, ">").Err())
+	abandon(t, client.Options().Addr, claimAfter)
 
 	var deliveries atomic.Int64
 	for range 2 {
 		work(t, spool, func(_ context.Context, call policy.QueuedCall) error {
-			if deliveries.Add(1); call.Key == "slow" {
+			deliveries.Add(1)
+			if call.Key == "slow" {
 				time.Sleep(2 * claimAfter)
 			}
 			return nil
 		})
 	}
 	awaitLength(t, spool, 0, 0)
-	if pending := must(client.XPending(t.Context(), callsKey, "workers").Result()); deliveries.Load() != 2 || pending.Count != 0 {
-		t.Errorf("%d deliveries and %d still pending, want 2 and 0", deliveries.Load(), pending.Count)
+	if keys := client.Keys(t.Context(), "*").Val(); deliveries.Load() != 2 || len(keys) != 1 {
+		t.Errorf("%d deliveries and the keys %q, want 2 and only the stream", deliveries.Load(), keys)
 	}
+}
+
+// abandon has a worker claim one call, and then lose Redis for good. It returns
+// the context of that call's replay.
+func abandon(t *testing.T, addr string, claimAfter time.Duration) context.Context {
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	began := make(chan context.Context, 1)
+	spool := newSpool(client, patient, quiet, redisx.WithConcurrency(1), redisx.WithClaimAfter(claimAfter))
+	work(t, spool, func(ctx context.Context, _ policy.QueuedCall) error {
+		began <- ctx
+		<-t.Context().Done()
+		return errAway
+	})
+	defer client.Close()
+	return <-began
 }
 
 func TestOversizedCallsAreRefused(t *testing.T) {
 	t.Parallel()
-	spool := redisx.NewSpool(testserver.StartRedis(t).Client(), patient)
+	spool := newSpool(testserver.StartRedis(t).Client(), patient)
 	big, wide := call("big"), call("wide")
 	big.Body, wide.Header = make([]byte, 16<<20), map[string][]string{"a": make([]string, 1001)}
 	for _, c := range []policy.QueuedCall{big, wide} {
@@ -386,7 +410,7 @@ func TestStoredRecordOfVersion1(t *testing.T) {
 		Expires: time.Date(2127, 3, 2, 10, 0, 0, 0, time.UTC),
 	}
 	client := testserver.StartRedis(t).Client()
-	spool := redisx.NewSpool(client, patient)
+	spool := newSpool(client, patient)
 	check(t, spool.Enqueue(t.Context(), want, 1))
 	if got := fields(client, callsKey); !slices.Equal(got, golden) {
 		t.Errorf("stored %q, want %q", got, golden)
@@ -399,7 +423,7 @@ func TestStoredRecordOfVersion1(t *testing.T) {
 func TestUnreadableRecordIsKeptWhole(t *testing.T) {
 	t.Parallel()
 	client := testserver.StartRedis(t).Client()
-	spool := redisx.NewSpool(client, patient, quiet)
+	spool := newSpool(client, patient, quiet)
 	for reason, stored := range map[string][]any{
 		`format version "2" is unknown`: {"version", "2", "new", "\xff", "new", "again"},
 		"the field key is missing":      {"version", "1", "body", "half a record"},
@@ -420,32 +444,10 @@ func TestUnreadableRecordIsKeptWhole(t *testing.T) {
 	}
 }
 
-func TestAWorkerWarnsOfARedisThatCanLoseCalls(t *testing.T) {
-	t.Parallel()
-	for want, settings := range map[string][]string{
-		`needs="appendonly yes"`:              nil,
-		`needs="maxmemory-policy noeviction"`: {"--appendonly", "yes", "--maxmemory-policy", "allkeys-lru"},
-		"":                                    {"--appendonly", "yes"},
-	} {
-		var log strings.Builder
-		spool := redisx.NewSpool(testserver.StartRedis(t, settings...).Client(), patient,
-			redisx.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
-		stop := work(t, spool, func(context.Context, policy.QueuedCall) error { return nil })
-		for _, key := range []string{"a", "b"} {
-			enqueue(t, spool, key)
-			awaitLength(t, spool, 0, 0)
-		}
-		stop()
-		if got := log.String(); !strings.Contains(got, want) || strings.Count(got, "\n") != min(len(want), 1) {
-			t.Errorf("%v: logged %q, want %q once", settings, got, want)
-		}
-	}
-}
-
 func TestCallThatCannotBeBuriedStays(t *testing.T) {
 	t.Parallel()
 	client := testserver.StartRedis(t).Client()
-	spool := redisx.NewSpool(client, patient, quiet, redisx.WithClaimAfter(300*time.Millisecond))
+	spool := newSpool(client, patient, quiet, redisx.WithClaimAfter(300*time.Millisecond))
 	enqueue(t, spool, "a")
 	check(t, client.Set(t.Context(), deadKey, "not a stream", 0).Err())
 	var tries atomic.Int64

@@ -2,7 +2,9 @@ package redisx
 
 import (
 	"context"
-	"errors"
+	"os"
+	"path/filepath"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,9 +13,14 @@ import (
 
 	"github.com/spillway/spillway/policy"
 	"github.com/spillway/spillway/redisx/internal/lease"
+	"github.com/spillway/spillway/redisx/internal/ledger"
+	"github.com/spillway/spillway/redisx/internal/script"
 )
 
-var errStopped = errors.New("redisx: the store belongs to no running engine")
+const (
+	checkEvery = time.Second
+	probeEvery = 250 * time.Millisecond
+)
 
 // Store holds limits with `scope: cluster` in Redis. A busy key borrows tokens
 // in batches, so most calls touch no network; limits under 100 a second are
@@ -34,7 +41,7 @@ type Store struct {
 
 // instance is a Store between Start and its stop.
 type instance struct {
-	ledger *ledger
+	ledger *ledger.Ledger
 	leases *lease.Table
 	cancel context.CancelFunc
 	done   sync.WaitGroup
@@ -50,9 +57,9 @@ func NewStore(client redis.UniversalClient, opts ...Option) *Store {
 func (s *Store) Take(_ context.Context, q policy.Quota) (policy.Grant, error) {
 	in := s.running.Load()
 	if in == nil {
-		return policy.Grant{}, errStopped
+		return policy.Grant{}, ledger.ErrStopped
 	}
-	if err := in.ledger.away(&q); err != nil {
+	if err := in.ledger.Away(&q); err != nil {
 		return policy.Grant{}, err
 	}
 	return in.leases.Take(q)
@@ -69,25 +76,28 @@ func (s *Store) Refund(q policy.Quota) {
 func (s *Store) Health() policy.StoreHealth {
 	in := s.running.Load()
 	if in == nil {
-		return policy.StoreHealth{Err: errStopped, Instances: int(s.lastCount.Load())}
+		return policy.StoreHealth{Err: ledger.ErrStopped, Instances: int(s.lastCount.Load())}
 	}
-	return policy.StoreHealth{Err: in.ledger.nodes.err(), Instances: in.ledger.Instances()}
+	return policy.StoreHealth{Err: in.ledger.Err(), Instances: in.ledger.Instances()}
 }
 
 // Start implements policy.Store. It waits briefly for a first answer, so that
 // the first calls find a connection open. Engines that share a store count as
-// one instance, of the first one's service.
+// one instance, of the first one's service. With no service, it shares limits
+// only with programs of the same main package.
 func (s *Store) Start(service string) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.users++; s.users == 1 {
+	s.users++
+	if s.users == 1 {
 		s.running.Store(s.start(service))
 	}
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.users--; s.users == 0 {
-			s.lastCount.Store(s.running.Load().ledger.instances.Load())
+		s.users--
+		if s.users == 0 {
+			s.lastCount.Store(int64(s.running.Load().ledger.Instances()))
 			s.running.Swap(nil).stop()
 		}
 	})
@@ -95,9 +105,13 @@ func (s *Store) Start(service string) (stop func()) {
 
 func (s *Store) start(service string) *instance {
 	ctx, cancel := context.WithCancel(context.Background())
-	in := &instance{ledger: newLedger(s.client, s.options, service), cancel: cancel}
+	settings := ledger.Settings{Prefix: s.options.prefix, Secret: s.options.secret, Timeout: s.options.timeout, Service: service}
+	if service == "" {
+		settings.Program = mainPackage()
+	}
+	in := &instance{ledger: ledger.New(s.client, settings), cancel: cancel}
 	in.leases = lease.NewTable(in.ledger)
-	in.ledger.check(ctx)
+	in.ledger.Check(ctx)
 	in.done.Go(func() { in.tend(ctx) })
 	return in
 }
@@ -105,11 +119,11 @@ func (s *Store) start(service string) *instance {
 // tend checks in every second, and more often during an outage or just after
 // the start, when the instances started alongside are still arriving.
 func (in *instance) tend(ctx context.Context) {
-	for pause := probeEvery / 4; sleep(ctx, pause); {
-		in.ledger.check(ctx)
+	for pause := probeEvery / 4; script.Sleep(ctx, pause); {
+		in.ledger.Check(ctx)
 		in.leases.Sweep()
-		in.ledger.nodes.dismissIdle()
-		if pause = min(2*pause, checkEvery); in.ledger.nodes.err() != nil {
+		pause = min(2*pause, checkEvery)
+		if in.ledger.Err() != nil {
 			pause = probeEvery
 		}
 	}
@@ -119,15 +133,15 @@ func (in *instance) stop() {
 	in.cancel()
 	in.done.Wait()
 	in.leases.Release()
-	in.ledger.close()
+	in.ledger.Close()
 }
 
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
+// mainPackage names this program. One that was built from a list of files has
+// no import path, and goes by the name of its executable.
+func mainPackage() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok || info.Path == "" || info.Path == "command-line-arguments" {
+		return filepath.Base(os.Args[0])
 	}
+	return info.Path
 }

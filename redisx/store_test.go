@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
@@ -136,7 +137,8 @@ func testRefund(t *testing.T, instance func() *redisx.Store, algorithm policy.Al
 		got += admitted(t, instance(), q, 5)
 		return got >= 2
 	})
-	if got += admitted(t, store, q, 5); got != 2 {
+	got += admitted(t, store, q, 5)
+	if got != 2 {
 		t.Errorf("two refunds bought %d calls", got)
 	}
 }
@@ -362,5 +364,43 @@ func TestStopGivesLeasesBack(t *testing.T) {
 	defer store.Start("shop")()
 	if got := admitted(t, store, q, q.Burst); got != q.Burst-spent {
 		t.Errorf("granted %d after a restart, want %d", got, q.Burst-spent)
+	}
+}
+
+func TestAWindowTellsADearerCallItsOwnWait(t *testing.T) {
+	t.Parallel()
+	client := testserver.StartRedis(t).Client()
+	// An hour's window of ten, in which room for 1, 3 and 10 is 10, 30 and 50 minutes off.
+	ago := func(minutes time.Duration) float64 {
+		return float64(time.Now().Add(-minutes * time.Minute).UnixMicro())
+	}
+	log := must(binary.Append(nil, binary.LittleEndian, []float64{10, ago(50), 1, ago(30), 2, ago(10), 7}))
+	check(t, client.Set(t.Context(), "spillway:v1:window:{HLODdp4EbOsnEmJLWXziHQcl}", log, 0).Err())
+	store, q := startStore(t, client, patient), quota(policy.SlidingWindow, 10, time.Hour)
+	q.Key = "alice"
+	for _, test := range []struct{ cost, minutes int }{{1, 10}, {2, 30}, {3, 30}, {4, 50}, {10, 50}, {1, 10}} {
+		q.Cost = test.cost
+		grant := must(take(store, q))
+		if grant.OK || int(grant.RetryAfter.Round(10*time.Minute).Minutes()) != test.minutes {
+			t.Errorf("a cost of %d: got %+v, want %d minutes", test.cost, grant, test.minutes)
+		}
+	}
+}
+
+// A copy of the test binary would have its main package, so the other program is built.
+func TestProgramsWithNoServiceShareNoLimit(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	q := quota(policy.TokenBucket, 10, time.Hour)
+	for _, want := range []int{10, 0} {
+		store := redisx.NewStore(server.Client(), patient)
+		t.Cleanup(store.Start(""))
+		if got := admitted(t, store, q, 20); got != want {
+			t.Errorf("an instance of this program was granted %d, want %d", got, want)
+		}
+	}
+	out, err := exec.CommandContext(t.Context(), "go", "run", "./testdata/spender", server.Addr, q.Limit).CombinedOutput()
+	if string(out) != "granted 10, as one of 1\n" {
+		t.Errorf("another program: %s, %v", out, err)
 	}
 }

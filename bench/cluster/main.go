@@ -1,9 +1,10 @@
 //go:build unix
 
 // Cluster measures Spillway's cluster limits, through the engine, beside
-// go-redis/redis_rate. It starts its own redis-server on loopback.
+// go-redis/redis_rate. It also times redisx.Hook beside the bare client. It starts
+// its own redis-server on loopback.
 //
-//	go run ./cluster [-callers N] [share] [outage] [exact] [hot] [cold]
+//	go run ./cluster [-callers N] [share] [outage] [exact] [hot] [cold] [hook]
 package main
 
 import (
@@ -22,17 +23,17 @@ func main() {
 		callerCounts = []int{*callers}
 	}
 	scenarios := map[string]func(*server){
-		"share": share, "outage": outage, "exact": exact,
+		"share": share, "outage": outage, "exact": exact, "hook": hook,
 		"hot":  func(s *server) { hot(s, callerCounts) },
 		"cold": func(s *server) { cold(s, callerCounts) },
 	}
 	names := flag.Args()
 	if len(names) == 0 {
-		names = []string{"share", "outage", "exact", "hot", "cold"}
+		names = []string{"share", "outage", "exact", "hot", "cold", "hook"}
 	}
 	for _, name := range names {
 		if scenarios[name] == nil {
-			fmt.Fprintf(os.Stderr, "cluster: no scenario %q: there are share, outage, exact, hot and cold\n", name)
+			fmt.Fprintf(os.Stderr, "cluster: no scenario %q: there are share, outage, exact, hot, cold and hook\n", name)
 			os.Exit(2)
 		}
 	}

@@ -82,7 +82,8 @@ func cold(s *server, callerCounts []int) {
 	for _, callers := range callerCounts {
 		compare(s, []contender{bucket, peer}, limit{10, time.Minute}, callers, func(in instance, index int, _ time.Time) (calls, admitted int) {
 			for i := index; i < len(keys); i += callers {
-				if calls++; in.allow(keys[i]) {
+				calls++
+				if in.allow(keys[i]) {
 					admitted++
 				}
 			}

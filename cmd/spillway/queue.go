@@ -22,7 +22,7 @@ import (
 type queueCommand struct {
 	Status  queueStatusCommand  `cmd:"" help:"Count the waiting calls and dead letters of every queue."`
 	List    queueListCommand    `cmd:"" help:"List a queue's dead letters."`
-	Replay  queueReplayCommand  `cmd:"" help:"Put dead letters back in their queue, for a worker to deliver."`
+	Replay  queueReplayCommand  `cmd:"" help:"Put dead letters back in their queue. Each lands after the writes made since it died."`
 	Discard queueDiscardCommand `cmd:"" help:"Delete dead letters for good."`
 }
 
@@ -206,7 +206,8 @@ func (a deadLetterArgs) apply(ctx context.Context, con *console, verb string,
 		}
 		done := []string{}
 		for _, id := range ids {
-			if err = act(spool, ctx, a.Service, a.Queue, id); err != nil {
+			err = act(spool, ctx, a.Service, a.Queue, id)
+			if err != nil {
 				break
 			}
 			done = append(done, id)

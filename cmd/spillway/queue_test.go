@@ -20,7 +20,7 @@ import (
 func buryCalls(t *testing.T, client redis.UniversalClient, keys ...string) {
 	t.Helper()
 	defer client.Close()
-	spool := redisx.NewSpool(client, redisx.WithTimeout(time.Minute), redisx.WithConcurrency(1),
+	spool := redisx.NewSpool(client, redisx.WithTimeout(time.Minute), redisx.WithConcurrency(1), redisx.WithVolatile(),
 		redisx.WithLogger(slog.New(slog.DiscardHandler)))
 	for _, key := range keys {
 		call := policy.QueuedCall{

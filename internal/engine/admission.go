@@ -23,6 +23,7 @@ type Admission struct {
 	permit  permit
 	// shortened is set if the deadline is earlier than the transport knows.
 	shortened *deadline.Lazy
+	headroom  *contract.Headroom
 }
 
 func (c *callState) newAdmission() *Admission {
@@ -55,6 +56,9 @@ func (a *Admission) open(c *callState, p permit, limit timeLimit) {
 
 // Shortened reports whether the handler's context ends sooner than the transport's.
 func (a *Admission) Shortened() bool { return a.shortened != nil }
+
+// Headroom returns what a limit with `headers` has left, or nil.
+func (a *Admission) Headroom() *contract.Headroom { return a.headroom }
 
 // Streaming says that the call has turned out to be long-lived.
 func (a *Admission) Streaming() { a.permit.load.Release(a.engine.clock.Now(), concurrency.Ignored) }

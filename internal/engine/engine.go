@@ -16,6 +16,7 @@ import (
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/callkey"
+	"github.com/spillway/spillway/internal/engine/queueing"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/engine/route"
 	"github.com/spillway/spillway/internal/fallback"
@@ -29,6 +30,7 @@ type Options struct {
 	Spool      backend.Spool
 	Log        *slog.Logger
 	Keys       callkey.Funcs
+	Quotas     ratelimit.Lookups
 	Cost       func(context.Context, contract.Call) int
 	Classifier func(observe.Route, classify.Result, error) classify.Result
 	StaleBytes int
@@ -42,6 +44,7 @@ type Engine struct {
 
 	routes  *route.Table
 	meters  *ratelimit.Meters
+	queues  *queueing.Watcher
 	answers *fallback.Cache
 	flights *fallback.Flights
 
@@ -68,6 +71,7 @@ func (e *Engine) Init(options Options) {
 	e.life, e.end = context.WithCancel(context.Background())
 	e.meters = ratelimit.New(ratelimit.Settings{
 		Clock: &e.clock, Cost: options.Cost, Store: options.Store, Stopped: e.life.Done(), StoreChanged: e.reportStore,
+		Quotas: options.Quotas.Cached(e.life, options.Log),
 	})
 	e.routes = route.NewTable(&e.clock, e.meters, options.Keys)
 	e.answers, e.flights = fallback.NewCache(options.StaleBytes), fallback.NewFlights()
@@ -82,6 +86,7 @@ func (e *Engine) Start(cfg config.Config, origin Origin) error {
 	if e.options.Store != nil {
 		e.stopStore = e.options.Store.Start(e.Policy().Service)
 	}
+	e.watchQueues()
 	e.emit(e.life, observe.Event{Kind: observe.EventStart})
 	return nil
 }

@@ -4,17 +4,18 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/backend"
-	"github.com/spillway/spillway/config"
-	"github.com/spillway/spillway/internal/wire/headers"
+	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/engine/queueing"
 	"github.com/spillway/spillway/observe"
 )
+
+// outOfOrderWait is what a write that can neither be sent nor queued is told to wait.
+const outOfOrderWait = time.Second
 
 // queues reports whether the call is a write that its rule would put off.
 func (c *callState) queues() bool {
@@ -25,35 +26,99 @@ func (c *callState) queues() bool {
 // chooseIdempotencyKey gives a write that may be queued its key. The first try may
 // take effect and still fail, so it carries the key too.
 func (x *outbound[Q, A]) chooseIdempotencyKey() {
-	if !x.queues() || !x.idempotent() {
-		return
-	}
-	x.idempotencyKey = x.call.First(contract.HeaderIdempotencyKey)
-	if queuer, ok := x.transport.(contract.Queuer[Q, A]); ok && x.idempotencyKey == "" {
-		x.idempotencyKey = queuer.SpellKey(rand.Text())
+	if x.queues() {
+		x.idempotencyKey = x.newIdempotencyKey()
 	}
 }
 
-// enqueue stores the call, and returns the answer that says so. Its Served is zero
-// if the call was not stored.
-func (x *outbound[Q, A]) enqueue() contract.Reply[A] {
+// newIdempotencyKey returns the caller's own key or a random one, or "" for a call
+// that must not be sent twice.
+func (x *outbound[Q, A]) newIdempotencyKey() string {
+	if !x.idempotent() {
+		return ""
+	}
+	key := x.call.First(contract.HeaderIdempotencyKey)
+	if queuer, ok := x.transport.(contract.Queuer[Q, A]); ok && key == "" {
+		key = queuer.SpellKey(rand.Text())
+	}
+	return key
+}
+
+// asWrite returns nil if the call's transport cannot store it.
+func (x *outbound[Q, A]) asWrite() *queueing.Write[Q, A] {
 	queuer, ok := x.transport.(contract.Queuer[Q, A])
 	if !ok {
+		return nil
+	}
+	return &queueing.Write[Q, A]{Call: x.call, Plan: x.plan, Request: x.request, Queuer: queuer}
+}
+
+// goBehind keeps a write from overtaking one to the same resource that is queued. It
+// reports false if there is none, and otherwise queues the write too, or refuses it.
+func (x *outbound[Q, A]) goBehind(reply *contract.Reply[A]) bool {
+	if x.plan.Reads() || !x.queues() && !queueing.ChangesURL(&x.call.Call) || replayOf(x.call.Ctx) != nil {
+		return false
+	}
+	write := x.asWrite()
+	if write == nil {
+		return false
+	}
+	lines := write.Lines()
+	ahead := slices.IndexFunc(lines, x.isHeld)
+	if ahead < 0 {
+		return false
+	}
+
+	x.idempotencyKey = x.newIdempotencyKey()
+	err := x.store(write, lines[ahead])
+	rejection := x.rejection(observe.OutOfOrder, outOfOrderWait)
+	if err != nil {
+		x.engine.warn(x.plan, "spillway: a write cannot go behind one that is queued", "error", err)
+		if x.plan.Rule.Shadow {
+			x.reportShadowed(rejection.Reason, rejection.RetryAfter)
+			return false
+		}
+	}
+	if !x.plan.Rule.Shadow {
+		x.refuseOutbound(reply, rejection)
+	}
+	if err == nil {
+		x.reportFallback(observe.FallbackQueued, 0, rejection)
+		*reply = x.accepted(write)
+		reply.Result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus}
+	}
+	return true
+}
+
+// isHeld takes a line for held if the spool cannot rule that out.
+func (x *outbound[Q, A]) isHeld(line queueing.Line) bool {
+	held, err := x.engine.queues.Spool.Holds(x.call.Ctx, x.plan.Policy.Service, line.Queue.Name, line.Order)
+	return held || err != nil
+}
+
+// enqueue stores a call that has failed, and returns the answer that says so. Its
+// Served is zero if the call was not stored.
+func (x *outbound[Q, A]) enqueue() contract.Reply[A] {
+	write := x.asWrite()
+	if write == nil {
 		return contract.Reply[A]{}
 	}
-	if err := x.store(queuer); err != nil {
+	if err := x.store(write, write.Own()); err != nil {
 		x.engine.warn(x.plan, "spillway: a call was not queued, and its caller got the original error", "error", err)
 		return contract.Reply[A]{}
 	}
+	return x.accepted(write)
+}
+
+func (x *outbound[Q, A]) accepted(write *queueing.Write[Q, A]) contract.Reply[A] {
 	x.serving.mark(retriesSpent) // Another attempt at the call being served would queue it again.
-	reply := queuer.Accepted(x.request)
+	reply := write.Queuer.Accepted(x.request)
 	reply.Served = contract.Served{Kind: observe.FallbackQueued}
 	return reply
 }
 
-func (x *outbound[Q, A]) store(queuer contract.Queuer[Q, A]) error {
-	q := x.plan.Rule.Fallback.Queue
-	call, err := queuer.Queued(x.call.Ctx, x.request)
+func (x *outbound[Q, A]) store(write *queueing.Write[Q, A], line queueing.Line) error {
+	call, err := write.Queuer.Queued(x.call.Ctx, x.request)
 	switch {
 	case err != nil:
 		return err
@@ -62,49 +127,23 @@ func (x *outbound[Q, A]) store(queuer contract.Queuer[Q, A]) error {
 	case len(call.Body) > contract.MaxKept:
 		return fmt.Errorf("its body is over %d MiB", contract.MaxKept>>20)
 	}
-	if err := redact(q, &call, x.call.Resource); err != nil {
+	if err := queueing.Redact(line.Queue, &call, x.call.Resource); err != nil {
 		return err
 	}
-	call.Service, call.Queue, call.Protocol = x.plan.Policy.Service, q.Name, x.plan.Info.Protocol
-	call.Key, call.Queued = x.idempotencyKey, time.Now()
-	call.Expires = call.Queued.Add(q.Expires)
-	return x.engine.options.Spool.Enqueue(x.call.Ctx, call, q.Max)
+	call.Service, call.Queue, call.Protocol = x.plan.Policy.Service, line.Queue.Name, x.plan.Info.Protocol
+	call.Key, call.Order, call.Queued = x.idempotencyKey, line.Order, time.Now()
+	call.Expires = call.Queued.Add(line.Queue.Expires)
+	return x.engine.options.Spool.Enqueue(x.call.Ctx, call, line.Queue.Max)
 }
 
-// redact leaves credentials out of a call. A header of unknown meaning can be
-// neither stored, as it may be a secret, nor dropped, as it may be needed.
-func redact(q *config.Queue, call *backend.QueuedCall, hasQuery bool) error {
-	dropped := func(name string) bool {
-		return !headers.Listed(q.Keep, name) && (headers.Listed(q.Drop, name) || headers.Credential(name))
+// watchQueues starts checking the queues, if the spool keeps order.
+func (e *Engine) watchQueues() {
+	switch spool := e.options.Spool.(type) {
+	case nil:
+	case backend.OrderedSpool:
+		e.queues = &queueing.Watcher{Spool: spool, Policy: e.Policy, Log: e.Logger()}
+		e.queues.Start(e.Go)
+	default:
+		e.Logger().Warn("spillway: queued writes keep no order, as the spool is not a backend.OrderedSpool")
 	}
-	kept := map[string][]string{}
-	for name, values := range call.Header {
-		switch {
-		case dropped(name), headers.Volatile(name):
-		case headers.Listed(q.Keep, name), headers.Standard(name):
-			kept[name] = slices.Clone(values)
-		default:
-			return fmt.Errorf("its header %q may be a secret; list it under the queue's keep or drop", name)
-		}
-	}
-	call.Header = kept
-
-	base, query, _ := strings.Cut(call.Target, "?")
-	if !hasQuery || query == "" {
-		return nil
-	}
-	var pairs []string
-	for pair := range strings.SplitSeq(query, "&") {
-		name, _, _ := strings.Cut(pair, "=")
-		name, _ = url.QueryUnescape(name)
-		switch keep := headers.Listed(q.Keep, name); {
-		case !keep && (headers.Listed(q.Drop, name) || headers.CredentialParameter(name)):
-		case !keep && headers.DoubtfulParameter(name):
-			return fmt.Errorf("its query parameter %q may be a secret; list it under the queue's keep or drop", name)
-		default:
-			pairs = append(pairs, pair)
-		}
-	}
-	call.Target = strings.TrimSuffix(base+"?"+strings.Join(pairs, "&"), "?")
-	return nil
 }

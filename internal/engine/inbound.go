@@ -67,6 +67,9 @@ func (c *callState) admit() (*Admission, *contract.Rejection) {
 		p.release()
 		return nil, rejection
 	}
+	if len(held) > 0 {
+		a.headroom = c.engine.meters.Headroom(held, c.plan.Rule.Name, p.start)
+	}
 	a.open(c, p, limit)
 	return a, nil
 }

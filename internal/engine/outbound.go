@@ -57,9 +57,11 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 		x.scrub = contract.Scrub{Priority: true, Caller: true}
 	}
 
-	if rule.Fallback != nil || rule.Collapse == config.On || call.HasDefault {
+	switch {
+	case e.queues != nil && x.goBehind(&reply):
+	case rule.Fallback != nil || rule.Collapse == config.On || call.HasDefault:
 		x.withFallback(&reply)
-	} else {
+	default:
 		x.protect(&reply)
 	}
 	x.noteWrite(&reply)

@@ -61,6 +61,7 @@ func (e *Engine) install(cfg config.Config, origin Origin) error {
 		HasStore: e.options.Store != nil,
 		HasSpool: e.options.Spool != nil,
 		HasKey:   func(name string) bool { return e.options.Keys[name] != nil },
+		HasQuota: func(name string) bool { return e.options.Quotas[name] != nil },
 	})
 	if err != nil {
 		return err

@@ -13,7 +13,7 @@ func (e *Engine) Status() observe.Status {
 	policy, now := e.Policy(), e.clock.Now()
 	s := observe.Status{
 		At: e.clock.Wall(now), Service: policy.Service, Switches: maps.Clone(policy.Switches), ReadOnly: policy.ReadOnly,
-		Overrides: policy.OverrideNames(),
+		Overrides: policy.OverrideNames(), Queues: e.queues.Status(),
 	}
 	s.Shedder = e.shedderStatus(now)
 	e.historyMu.Lock()

@@ -38,6 +38,8 @@ type Spec struct {
 	// one took effect.
 	Generation uint64
 	Since      time.Duration
+	// Own marks a key's own rate, which can change within a generation.
+	Own bool
 }
 
 // MaxCost is the dearest call that the limit can ever admit.
@@ -180,7 +182,7 @@ func (m *meter) tune(spec *Spec, now time.Duration) {
 	if spec == m.spec && scale == m.scale {
 		return
 	}
-	reloaded := m.spec != nil && spec.Generation > m.spec.Generation
+	reloaded := m.spec != nil && (spec.Generation > m.spec.Generation || spec != m.spec && (spec.Own || m.spec.Own))
 	if reloaded { // The key has been under the new Spec for all the time that it was idle.
 		now = min(max(spec.Since, m.last), now)
 	}

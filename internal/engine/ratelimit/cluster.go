@@ -46,7 +46,7 @@ func (m *Meters) takeShared(ctx context.Context, r *Reservation, now time.Durati
 	grant, err := store.Take(ctx, r.quota(m.settings.Clock.Wall(now)))
 	if err == nil {
 		m.storeAnswered(ctx, now)
-		r.stored = grant.OK
+		r.stored, r.left = grant.OK, limit.Left{Tokens: grant.Remaining, Refill: grant.Refill}
 		if grant.OK {
 			return limit.Verdict{OK: true}, nil
 		}

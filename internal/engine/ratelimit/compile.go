@@ -16,13 +16,15 @@ import (
 type Limit struct {
 	// name and number keep the limit's state across reloads, so they leave the
 	// count out.
-	number                              int
-	name                                string
-	perMethod, perRule, cluster, shadow bool
+	number                                       int
+	name                                         string
+	perMethod, perRule, cluster, shadow, headers bool
 	// keys are the parts of Per that differ from call to call.
 	keys    []callkey.Key
 	tierKey callkey.Key
 	tiers   map[string]*allowance
+	// own is set if the program has rates for the keys that no tier lists.
+	own *ownRates
 	// base is the allowance of a call that has no tier.
 	base *allowance
 	// onFailure is what a cluster limit does while the store is away.
@@ -75,6 +77,7 @@ func (m *Meters) compile(l *config.Limit, owner *Owner) Limit {
 	c := Limit{
 		name: owner.Name, cluster: l.Scope == config.ClusterWide, shadow: owner.Shadow, onFailure: owner.Cluster,
 		base: m.allow(l, owner, "", config.Tier{Rate: l.Rate, Burst: l.Burst}),
+		own:  m.ownRates(*l, *owner), headers: l.Headers == config.On,
 	}
 	for _, key := range slices.Sorted(slices.Values(l.Per)) {
 		c.name += " per " + string(key)

@@ -19,7 +19,8 @@ import (
 type Settings struct {
 	Clock *deadline.Clock
 	// Cost is the program's price of a call. It may be nil.
-	Cost func(context.Context, contract.Call) int
+	Cost   func(context.Context, contract.Call) int
+	Quotas Quotas
 	// Store may be nil. Stopped is closed once it has been stopped.
 	Store   backend.Store
 	Stopped <-chan struct{}

@@ -22,6 +22,8 @@ type Reservation struct {
 	text   string
 	stored bool
 	cost   int
+	// left is what the store said of a limit that it granted.
+	left limit.Left
 }
 
 // Demand is what a call asks of its limits.
@@ -60,7 +62,7 @@ func (m *Meters) Reserve(call *callkey.Call, limits []Bound, demand Demand, held
 		}
 		held = append(held, Reservation{})
 		earlier, r := held[:len(held)-1], &held[len(held)-1]
-		m.prepare(r, call, &limits[i], cost)
+		m.prepare(r, call, &limits[i], cost, demand)
 		switch verdict := m.take(r, call, demand); {
 		case !verdict.OK && shadow:
 			d.Shadowed, d.ShadowWait = true, verdict.Wait
@@ -86,11 +88,14 @@ func (m *Meters) cost(call *callkey.Call, ruleCost int) int {
 }
 
 // prepare works out what a call would take from a limit, and under which key.
-func (m *Meters) prepare(r *Reservation, call *callkey.Call, b *Bound, cost int) {
+func (m *Meters) prepare(r *Reservation, call *callkey.Call, b *Bound, cost int, demand Demand) {
 	l := b.limit
 	r.bound, r.allowance, r.cost = b, l.base, cost
 	if l.tiers != nil {
 		r.allowance = cmp.Or(l.tier(call), l.base)
+	}
+	if l.own != nil && r.allowance == l.base {
+		r.allowance = cmp.Or(l.own.of(call, demand), l.base)
 	}
 	if tier := r.allowance.tier; len(l.keys) > 0 || tier != "" {
 		var buffer [128]byte
@@ -152,7 +157,7 @@ func (m *Meters) longestWait(d *Decision, call *callkey.Call, rest []Bound, cost
 			continue
 		}
 		var r Reservation
-		m.prepare(&r, call, &rest[i], cost)
+		m.prepare(&r, call, &rest[i], cost, Demand{Now: demand.Now})
 		var wait time.Duration
 		if claim := r.claim(&r.allowance.spec, demand); r.key != 0 {
 			wait = m.keyed.Peek(r.key, claim)

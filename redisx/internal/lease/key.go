@@ -23,6 +23,9 @@ type key struct {
 	waiters []waiter
 	demand  demand
 	empty   shortage
+	// left is the ledger's balance at its last reply, which grows at refill.
+	left   int
+	refill time.Duration
 }
 
 type waiter struct {
@@ -37,11 +40,12 @@ type answer struct {
 
 // shortage records that the ledger had less than unit left.
 type shortage struct {
-	unit            int
-	until, refilled time.Duration
+	unit                   int
+	found, until, refilled time.Duration
+	steps                  []Step
 }
 
-func (s shortage) covers(cost int, now time.Duration) bool { return now < s.until && cost >= s.unit }
+func (s *shortage) covers(cost int, now time.Duration) bool { return now < s.until && cost >= s.unit }
 
 // demand counts the tokens asked for in this horizon and the one before.
 type demand struct {
@@ -50,7 +54,8 @@ type demand struct {
 }
 
 func (d *demand) add(cost int, now time.Duration) {
-	if age := now - d.since; age >= 2*horizon {
+	age := now - d.since
+	if age >= 2*horizon {
 		*d = demand{since: now}
 	} else if age >= horizon {
 		*d = demand{since: now, previous: d.current}
@@ -63,12 +68,13 @@ func (k *key) take(cost int, now time.Duration) (policy.Grant, error) {
 	k.demand.add(cost, now)
 	if k.held >= cost && now < k.expires && len(k.waiters) == 0 {
 		k.held -= cost
+		grant := k.grant(now)
 		if !k.asking && !k.empty.covers(cost, now) && k.held*3 < k.batch(cost) {
-			k.askAndUnlock(cost, false)
+			k.askAndUnlock(cost)
 		} else {
 			k.mu.Unlock()
 		}
-		return policy.Grant{OK: true}, nil
+		return grant, nil
 	}
 	if k.empty.covers(cost, now) {
 		refusal := k.refusal(cost, now)
@@ -80,7 +86,7 @@ func (k *key) take(cost int, now time.Duration) (policy.Grant, error) {
 	if k.asking {
 		k.mu.Unlock()
 	} else {
-		k.askAndUnlock(cost, true)
+		k.askAndUnlock(cost)
 	}
 	a := <-answers
 	return a.grant, a.err
@@ -96,17 +102,29 @@ func (k *key) batch(cost int) int {
 	return batch - batch%cost
 }
 
+func (k *key) grant(now time.Duration) policy.Grant {
+	return policy.Grant{OK: true, Remaining: k.left + k.held, Refill: max(k.refill-now, 0)}
+}
+
 func (k *key) refusal(cost int, now time.Duration) policy.Grant {
 	wait := k.empty.refilled - now
-	if !k.limit.Window {
+	switch {
+	case !k.limit.Window:
 		wait += time.Duration(float64(cost-k.empty.unit) * float64(k.limit.Rate.Per) / k.limit.Rate.Count)
+	case cost > k.empty.unit:
+		for _, step := range k.empty.steps {
+			wait = max(wait, k.empty.found+step.Wait-now)
+			if step.Room >= cost {
+				break
+			}
+		}
 	}
 	return policy.Grant{RetryAfter: wait}
 }
 
 // askAndUnlock asks for what the waiters need and a batch besides. The ledger
 // is called unlocked, because it may answer at once.
-func (k *key) askAndUnlock(unit int, awaited bool) {
+func (k *key) askAndUnlock(unit int) {
 	want := -k.held
 	for _, w := range k.waiters {
 		want += w.cost
@@ -116,7 +134,7 @@ func (k *key) askAndUnlock(unit int, awaited bool) {
 	want = max((want+unit-1)/unit, 1) * unit
 	k.asking = true
 	k.mu.Unlock()
-	request := Request{Account: k.account, Limit: k.limit, Unit: unit, Want: want, Awaited: awaited}
+	request := Request{Account: k.account, Limit: k.limit, Unit: unit, Want: want}
 	k.table.ledger.Send(request, func(reply Reply, err error) { k.settle(unit, want, reply, err) })
 }
 
@@ -126,16 +144,19 @@ func (k *key) settle(unit, want int, reply Reply, err error) {
 	k.mu.Lock()
 	k.asking = false
 	k.held += reply.Granted
+	if err == nil {
+		k.left, k.refill = reply.Left, now+reply.Refill
+	}
 	if err == nil && reply.Granted < want {
 		wait := max(reply.Wait, k.limit.pause(unit, k.table.ledger.Instances()))
-		k.empty = shortage{unit: unit, until: now + min(wait, recheck), refilled: now + wait}
+		k.empty = shortage{unit: unit, found: now, until: now + min(wait, recheck), refilled: now + wait, steps: reply.Steps}
 	}
 	var rest []waiter
 	for _, w := range k.waiters {
 		switch {
 		case k.held >= w.cost:
 			k.held -= w.cost
-			w.answer <- answer{grant: policy.Grant{OK: true}}
+			w.answer <- answer{grant: k.grant(now)}
 		case err != nil:
 			w.answer <- answer{err: err}
 		case k.empty.covers(w.cost, now):
@@ -149,7 +170,7 @@ func (k *key) settle(unit, want int, reply Reply, err error) {
 		k.keep(now)
 	}
 	if len(rest) > 0 {
-		k.askAndUnlock(rest[0].cost, false)
+		k.askAndUnlock(rest[0].cost)
 	} else {
 		k.mu.Unlock()
 	}

@@ -30,7 +30,7 @@ type Ledger interface {
 	// Account names the balance that q draws on.
 	Account(q policy.Quota) string
 	// Send calls done exactly once and soon, possibly before it returns. It
-	// blocks only for a request that is Awaited.
+	// does not block.
 	Send(r Request, done func(Reply, error))
 	// Instances is how many tables share the ledger, or 0 if that is unknown.
 	Instances() int
@@ -49,16 +49,26 @@ type Request struct {
 	Account          string
 	Limit            Limit
 	Unit, Want, Back int
-	// Awaited says that the goroutine which sends it will wait for the reply.
-	Awaited bool
 }
 
 // Reply answers a Request.
 type Reply struct {
 	Granted int
+	// Left is the balance afterwards, and Refill the time until it grows.
+	Left   int
+	Refill time.Duration
 	// Wait is the time until one more Unit could be granted. It is only set
 	// when Granted is short of Want.
 	Wait time.Duration
+	// Steps goes with Wait, for a window: that makes room as old grants leave it,
+	// and not at a steady rate.
+	Steps []Step
+}
+
+// Step says that a window has Room for so many tokens after Wait.
+type Step struct {
+	Wait time.Duration
+	Room int
 }
 
 // maxHeld is the most that one instance may borrow. The whole fleet then holds

@@ -203,7 +203,8 @@ func TestChurnIsBoundedAndFreesNoKey(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		table.Sweep()
-		if q.Key = "0"; table.Len() != 0 || admitted(t, table, q, 1) != 0 {
+		q.Key = "0"
+		if table.Len() != 0 || admitted(t, table, q, 1) != 0 {
 			t.Errorf("after a sweep the table holds %d keys, or a forgotten one got a second token", table.Len())
 		}
 	})

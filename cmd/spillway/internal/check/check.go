@@ -34,6 +34,7 @@ const (
 	Priority      Kind = "priority"
 	Expired       Kind = "expired"
 	NoEffect      Kind = "no_effect"
+	Order         Kind = "order"
 )
 
 // Finding is one thing to mend, or as a note, to know.

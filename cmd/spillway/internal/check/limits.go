@@ -42,7 +42,7 @@ func (l placedLimit) whole() bool {
 	split := func(k policy.Key) bool {
 		return !slices.Contains([]policy.Key{policy.PerMethod, policy.PerRule, policy.PerIP, policy.PerCaller}, k)
 	}
-	return !slices.ContainsFunc(l.Per, split) && (l.Tier == "" || l.Tier == policy.PerCaller)
+	return !slices.ContainsFunc(l.Per, split) && l.Quota == "" && (l.Tier == "" || l.Tier == policy.PerCaller)
 }
 
 // callerLimit checks that a caller does not allow itself more than its callee admits.

@@ -21,6 +21,7 @@ func (c *checker) service(s *service, now time.Time) {
 			c.callerLimit(r)
 			c.hedge(r)
 			c.safety(r)
+			c.order(r)
 		}
 		f := r.own.Fault
 		if f != nil && !f.Off && !f.Until.IsZero() && !f.Until.After(now) {

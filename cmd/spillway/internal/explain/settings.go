@@ -153,6 +153,8 @@ func (l *lister) unset(key string) string {
 		return "standard"
 	case strings.HasSuffix(key, ".per"):
 		return "all calls"
+	case key == "fallback.queue.order":
+		return "by URL for PUT, PATCH and DELETE; by method for gRPC and functions"
 	case strings.HasSuffix(key, ".body"):
 		return `""`
 	}

@@ -112,6 +112,8 @@ func single(zero any, about keys.Key) *schema {
 		return text("A count per period.", number+` ?r?/ ?(ms|s|sec|m|min|h|d|`+duration+`)`, "100/s", "6000/m", "5/10s")
 	case policy.Delay:
 		return text("A duration, or a percentile of measured latency.", duration+`|p`+number, "p95", "50ms")
+	case policy.Order:
+		return text("What queued writes keep their order by.", `off|given|(header|path|field|key):.+`, "off", "given", "header:X-User-Id", "path:id", "field:user_id", "key:tenant")
 	case policy.Key:
 		return text("What calls are told apart by.", `method|rule|ip|caller|(header|path|key):.+`, "method", "rule", "ip", "caller", "header:X-User-Id", "path:id", "key:tenant")
 	case policy.Ratio:
