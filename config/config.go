@@ -153,6 +153,12 @@ type Rule struct {
 	// SharedAnswers promises that credentials added below Spillway do not
 	// change the answer, so that it may be stored or collapsed all the same.
 	SharedAnswers Toggle `yaml:"shared_answers" policy:"outbound"`
+	// Replicas spreads an HTTP host's calls over a list of host:port or, as the
+	// one entry ReplicasDNS, over every address of the host. Default: off.
+	Replicas []string `yaml:"replicas" policy:"outbound,off"`
+	// Failover lists where calls go when their target cannot serve, in order:
+	// base URLs for HTTP, and host:port for gRPC. Default: off.
+	Failover []string `yaml:"failover" policy:"outbound,off"`
 	// Retry is on by default.
 	Retry *Retry `yaml:"retry" policy:"outbound"`
 	// Hedge is off by default.

@@ -125,6 +125,7 @@ func (r Rule) over(base Rule, pools map[string]int) Rule {
 	r.Throttle = cmp.Or(r.Throttle, base.Throttle)
 	r.Collapse = cmp.Or(r.Collapse, base.Collapse)
 	r.SharedAnswers = cmp.Or(r.SharedAnswers, base.SharedAnswers)
+	r.Replicas, r.Failover = listOver(r.Replicas, base.Replicas), listOver(r.Failover, base.Failover)
 	r.Bulkhead = mechanismOver(r.Bulkhead, base.Bulkhead, func(b *Bulkhead, base Bulkhead) {
 		b.Pool = b.poolName(&base)
 		b.Max = cmp.Or(b.Max, pools[b.Pool], base.Max)

@@ -52,6 +52,8 @@ func (v ruleValidator) check(key string, own *Rule, base Rule) {
 	}
 	v.limits(own.Limits)
 	v.cost()
+	v.replicas()
+	v.failover()
 	if own.Results != nil {
 		v.results(own.Results)
 	}

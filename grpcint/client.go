@@ -13,6 +13,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/grpcint/internal/lb"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -79,6 +80,7 @@ type received struct {
 	peer *peer.Peer
 	// opts saves an allocation in most calls.
 	opts [1]grpc.CallOption
+	slot lb.Slot
 }
 
 type unaryReply = adapter.Reply[*received]
@@ -110,7 +112,9 @@ func (unaryTransport) Send(ctx context.Context, u unary, attempt adapter.Attempt
 		opts = append(opts, grpc.Header(&got.header))
 	}
 
-	err := u.invoker(tell(ctx, &attempt), u.method, u.req, reply, u.cc, opts...)
+	defer got.slot.Drop()
+	err := u.invoker(attemptContext(ctx, &got.slot, u.method, &attempt), u.method, u.req, reply, u.cc, opts...)
+	r.Replica = got.slot.Take()
 	if err == nil {
 		return r
 	}
@@ -119,7 +123,7 @@ func (unaryTransport) Send(ctx context.Context, u unary, attempt adapter.Attempt
 	r.CallersFault = refusedMetadata(ctx, &r.Result, got.trailer != nil) || r.Result.Status == classify.Internal && unencodable(u.req)
 	// gRPC names the peer as soon as it has a stream to it.
 	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer != nil && got.peer.Addr == nil
-	r.Unreachable = r.Result.Status == classify.Unavailable && u.cc.GetState() == connectivity.TransientFailure
+	r.Unreachable = r.Result.Status == classify.Unavailable && r.Replica == nil && u.cc.GetState() == connectivity.TransientFailure
 	return r
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/grpcint/internal/lb"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -55,7 +56,8 @@ type streamReply = adapter.Reply[*opened]
 type opened struct {
 	grpc.ClientStream
 	// ctx stands in for Context(), which would end gRPC's transparent retries.
-	ctx context.Context
+	ctx  context.Context
+	slot lb.Slot
 }
 
 type permitted struct {
@@ -90,19 +92,22 @@ type streamTransport struct{}
 
 func (streamTransport) Send(ctx context.Context, s *clientStream, attempt adapter.Attempt) streamReply {
 	s.opened = true
-	stream, err := s.streamer(tell(ctx, &attempt), s.desc, s.cc, s.method, append(slices.Clip(s.opts), grpc.OnFinish(s.finished))...)
+	o := &opened{ctx: ctx, slot: lb.Slot{Stream: true}}
+	defer o.slot.Drop()
+	stream, err := s.streamer(attemptContext(ctx, &o.slot, s.method, &attempt), s.desc, s.cc, s.method, append(slices.Clip(s.opts), grpc.OnFinish(s.finished))...)
 	if request := s.request.Load(); err == nil && request != nil {
 		if err = stream.SendMsg(*request); err == nil {
 			err = stream.CloseSend()
 		}
 	}
 	if err != nil {
-		r := streamReply{Err: err, Result: result(err, nil)}
+		r := streamReply{Err: err, Result: result(err, nil), Replica: o.slot.Take()}
 		r.Result.Unsent = stream == nil && r.Result.Status == classify.Unavailable
 		r.CallersFault = refusedMetadata(ctx, &r.Result, stream != nil)
 		return r
 	}
-	return streamReply{Answer: &opened{stream, ctx}, Open: true, Unanswered: true}
+	o.ClientStream = stream
+	return streamReply{Answer: o, Open: true, Unanswered: true, Replica: o.slot.Take()}
 }
 
 func (streamTransport) Fail(_ *clientStream, fault classify.Status) streamReply {

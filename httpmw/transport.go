@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"strconv"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/httpmw/internal/replicas"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/policy"
 )
@@ -27,10 +29,11 @@ func Transport(engine *policy.Engine, base http.RoundTripper, opts ...Option) ht
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	t := &transport{engine: engine, base: base, id: rand.Text()}
+	t := &transport{engine: engine, id: rand.Text()}
 	for _, opt := range opts {
 		opt(t)
 	}
+	t.startRouter(base)
 	return t
 }
 
@@ -59,7 +62,9 @@ func Idempotent(req *http.Request) *http.Request {
 
 type transport struct {
 	engine   *policy.Engine
-	base     http.RoundTripper
+	router   *replicas.Router
+	layers   []func(http.RoundTripper) http.RoundTripper
+	resolver *net.Resolver
 	defaults map[string]func(*http.Request, error) (*http.Response, error)
 	// id keeps one client's stored answers from another, whose base may hold
 	// other credentials.
@@ -88,7 +93,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		call.Once = req.GetBody == nil || len(req.Trailer) > 0
 		defer out.body.closeUnsent()
 	}
-	call.Stream = len(req.Header["Upgrade"]) > 0 || namesEvents(req.Header, "Accept")
+	call.Stream = isStream(req)
 	if from := req.Response; from != nil && from.Request != nil {
 		if at, ok := from.Request.Context().Deadline(); ok {
 			call.Timeout, call.HasTimeout = time.Until(at), true
@@ -105,12 +110,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return reply.Answer, nil
 }
 
-// CloseIdleConnections passes on http.Client's call.
-func (t *transport) CloseIdleConnections() {
-	if base, ok := t.base.(interface{ CloseIdleConnections() }); ok {
-		base.CloseIdleConnections()
-	}
+func isStream(req *http.Request) bool {
+	return len(req.Header["Upgrade"]) > 0 || namesEvents(req.Header, "Accept")
 }
+
+// CloseIdleConnections passes on http.Client's call.
+func (t *transport) CloseIdleConnections() { t.router.CloseIdleConnections() }
 
 type reply = adapter.Reply[*http.Response]
 
@@ -146,7 +151,15 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Atte
 	if attempt.Key != "" && first(out.Header, policy.HeaderIdempotencyKey) == "" {
 		req, sent = countCopies(req)
 	}
-	resp, err := t.base.RoundTrip(req)
+	if attempt.Places != nil && attempt.Places.Named() {
+		return t.sendToReplica(req, out.body, attempt.Places, sent)
+	}
+	resp, err := t.router.Direct().RoundTrip(req)
+	return replyTo(req, sent, resp, err)
+}
+
+// replyTo reports the facts of a round trip.
+func replyTo(req *http.Request, sent *copies, resp *http.Response, err error) reply {
 	if err == nil && sent.inDoubt(resp) {
 		discard(resp)
 		err = errResent

@@ -42,6 +42,9 @@ const (
 	// EventWait says that a call was admitted after a wait for a concurrency limit.
 	// It has a Route; Duration is the wait.
 	EventWait
+	// EventReplica has a Route and Replica. For an ejection, Duration is the time
+	// until the first probe.
+	EventReplica
 )
 
 // Event is an EventFrom that does not yet name its engine.
@@ -67,6 +70,7 @@ type EventFrom[E any] struct {
 	Attempt  int
 	Fallback FallbackKind
 	Change   *BreakerChange
+	Replica  *ReplicaChange
 	Err      error
 }
 
@@ -75,6 +79,6 @@ func From[E any](engine E, e *Event) EventFrom[E] {
 	// The fields have no names here, so that none can be left out.
 	return EventFrom[E]{
 		e.Kind, engine, e.Route, e.Outcome, e.Status, e.Duration, e.Reason, e.Shadow, e.Traceparent, e.Attempt,
-		e.Fallback, e.Change, e.Err,
+		e.Fallback, e.Change, e.Replica, e.Err,
 	}
 }

@@ -22,6 +22,8 @@ type Status struct {
 	// Queues is empty without WithSpool.
 	Queues []QueueStatus `json:"queues,omitempty"`
 	Routes []RouteStatus `json:"routes"`
+	// Replicas holds the targets whose calls are balanced, and their places to fail over to.
+	Replicas []ReplicaGroup `json:"replicas,omitempty"`
 	// Trips holds the latest hundred, newest first.
 	Trips []Trip `json:"trips"`
 }

@@ -45,6 +45,10 @@ type (
 	BulkheadStatus    = observe.BulkheadStatus
 	LimitStatus       = observe.LimitStatus
 	Trip              = observe.Trip
+	ReplicaState      = observe.ReplicaState
+	ReplicaGroup      = observe.ReplicaGroup
+	ReplicaStatus     = observe.ReplicaStatus
+	ReplicaChange     = observe.ReplicaChange
 )
 
 // The values that those parts take.
@@ -66,6 +70,13 @@ const (
 	EventStart    = observe.EventStart
 	EventStop     = observe.EventStop
 	EventWait     = observe.EventWait
+	EventReplica  = observe.EventReplica
+
+	ReplicaServing = observe.ReplicaServing
+	ReplicaWarming = observe.ReplicaWarming
+	ReplicaSlow    = observe.ReplicaSlow
+	ReplicaEjected = observe.ReplicaEjected
+	ReplicaDown    = observe.ReplicaDown
 
 	OutcomeSuccess     = observe.OutcomeSuccess
 	OutcomeClientError = observe.OutcomeClientError

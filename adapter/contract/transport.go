@@ -6,6 +6,7 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -61,6 +62,10 @@ type Attempt struct {
 	Unsent bool
 	// Clock, if set, bounds a call that has no deadline. It must not count an upload.
 	Clock Clock
+	// Judged says that the engine will end the reply's Replica. Places, if set, is
+	// where the attempt may go. Only Spillway's own adapters need either.
+	Judged bool
+	Places *balance.Plan
 }
 
 // Scrub says which headers to remove from a request: those that are ours to
@@ -94,6 +99,10 @@ type Reply[A any] struct {
 	Unanswered bool
 	// Stream says that the answer shows that it is meant to stay open.
 	Stream bool
+	// Replica is where a balanced attempt went. Intact says that a call marked Once
+	// can be sent again after all, since none of it was read.
+	Replica *balance.Ticket
+	Intact  bool
 
 	// The engine sets these.
 

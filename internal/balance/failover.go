@@ -46,7 +46,26 @@ func (t *Trail) Add(ticket *Ticket) {
 func (t *Trail) add(ticket *Ticket) {
 	if len(t.replicas) < longestTrail && !slices.Contains(t.replicas, ticket.replica) {
 		t.replicas, t.groups = append(t.replicas, ticket.replica), append(t.groups, ticket.group)
+		ticket.trail = t
 	}
+}
+
+// Withdraw ends a ticket whose attempt was never made, and takes it off its trail.
+func (t *Ticket) Withdraw(at time.Time) {
+	t.End(Unknown, at)
+	if trail := t.trail; trail != nil {
+		trail.mu.Lock()
+		defer trail.mu.Unlock()
+		i := slices.Index(trail.replicas, t.replica)
+		trail.replicas, trail.groups = slices.Delete(trail.replicas, i, i+1), slices.Delete(trail.groups, i, i+1)
+	}
+}
+
+// Begun reports whether the call has been anywhere.
+func (t *Trail) Begun() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.replicas) > 0
 }
 
 // Leads reports whether the call that holds ticket has a replica left to try.

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"weak"
 )
 
 // startUp is how long after a group's first members the others may take to
@@ -24,6 +25,7 @@ const startUp = time.Second
 type Group struct {
 	name   string
 	origin time.Time
+	self   weak.Pointer[Group]
 
 	mu      sync.Mutex
 	random  rand.PCG
@@ -82,12 +84,16 @@ type replica struct {
 // NewGroup returns a group with no members. The seed decides its random choices.
 func NewGroup(name string, now time.Time, seed uint64) *Group {
 	g := &Group{name: name, origin: now}
+	g.self = weak.Make(g)
 	g.random.Seed(seed, seed)
 	return g
 }
 
 // Name returns the name of the place.
 func (g *Group) Name() string { return g.name }
+
+// Weak returns a pointer that does not keep the group alive.
+func (g *Group) Weak() weak.Pointer[Group] { return g.self }
 
 // Update sets the members. What is known of a replica lasts while its name stays.
 func (g *Group) Update(members []Member, at time.Time) {
@@ -150,18 +156,18 @@ func (g *Group) ready() int { return len(g.serving) + len(g.ejected) }
 func (g *Group) chance() float64 { return float64(g.random.Uint64()>>11) / (1 << 53) }
 
 // State is how a replica is being used.
-type State string
+type State uint8
 
 // The states.
 const (
-	Serving State = "serving"
+	Serving State = iota
 	// Warming is a new or returning replica, whose share is growing.
-	Warming State = "warming"
+	Warming
 	// Slow is a replica that gets calls only when the others are crowded.
-	Slow    State = "slow"
-	Ejected State = "ejected"
+	Slow
+	Ejected
 	// Down is a replica that its transport cannot reach.
-	Down State = "down"
+	Down
 )
 
 // ReplicaStatus describes one replica. Its counts never fall.

@@ -5,38 +5,21 @@ import (
 	"time"
 )
 
-// Outcome is what an attempt says of its replica.
-type Outcome uint8
-
-// The outcomes.
-const (
-	// Unknown says nothing, as when the attempt was never made.
-	Unknown Outcome = iota
-	Success
-	// Declined is a sound answer to a wrong call. Its speed means nothing.
-	Declined
-	// Refused is a replica's turning the call away. It counts against the replica
-	// as a failure does, but is no reason to leave the place.
-	Refused
-	Failure
-	Timeout
-	// Abandoned is a call that its caller stopped waiting for.
-	Abandoned
-)
-
-// Ticket is one attempt on one replica. End it once. Its zero value is no attempt.
+// Ticket is one attempt on one replica. Only its first End counts. Its zero value is no attempt.
 type Ticket struct {
 	places  []*Group
 	group   *Group
 	replica *replica
 	conn    Conn
-	start   time.Duration
+	// trail is set if this attempt put the replica on one.
+	trail *Trail
+	start time.Duration
 	// took is the wait for an answer that goes on.
 	took time.Duration
 	// The generations are those of the replica and the place at the pick.
 	generation, placeGeneration uint32
 	// open is set for a stream, and once an answer has begun.
-	open bool
+	open, ended bool
 }
 
 // Group returns the group that the replica is of, or nil for the zero Ticket.
@@ -81,12 +64,17 @@ type Report struct {
 	// Excused says that a failure was this replica's or this place's alone, and
 	// that others are there to take its calls.
 	Excused bool
-	// Changes are those in the ticket's group since the last report.
+	// Changes are those in the ticket's group since the last report. An Unknown
+	// outcome reports none.
 	Changes []Change
 }
 
 // End counts the attempt's outcome.
 func (t *Ticket) End(outcome Outcome, at time.Time) (report Report) {
+	if t.ended {
+		return report
+	}
+	t.ended = true
 	g, r := t.group, t.replica
 	now := at.Sub(g.origin)
 	took := t.took
@@ -108,7 +96,9 @@ func (t *Ticket) End(outcome Outcome, at time.Time) (report Report) {
 	if outcome != Unknown && outcome != Abandoned {
 		report.Excused, placeFailed = g.count(t, outcome, now)
 	}
-	report.Changes, g.changes = g.changes, nil
+	if outcome != Unknown {
+		report.Changes, g.changes = g.changes, nil
+	}
 	released := r.left && r.waiting+r.open == 0
 	g.mu.Unlock()
 
@@ -123,7 +113,7 @@ func (t *Ticket) End(outcome Outcome, at time.Time) (report Report) {
 
 // count reports whether a failure was the replica's alone, or else the place's.
 func (g *Group) count(t *Ticket, outcome Outcome, now time.Duration) (replicaFailed, placeFailed bool) {
-	r, failed := t.replica, outcome >= Refused
+	r, failed := t.replica, outcome.failed()
 	r.record.add(failed)
 	switch {
 	case !r.Ready || t.generation != r.generation:

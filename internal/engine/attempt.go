@@ -7,6 +7,7 @@ import (
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/observe"
@@ -81,6 +82,7 @@ func (x *outbound[Q, A]) prepare(a *attempt, told *contract.Attempt) {
 	rule := x.plan.Rule
 	*told = contract.Attempt{
 		Retry: x.attempts, Key: x.idempotencyKey, Keeping: x.keeping, Scrub: x.scrub, Unsent: rule.Retry.Unsent == config.On,
+		Judged: true, Places: x.places,
 	}
 	x.attempts++
 	if x.servesRetry() {
@@ -136,6 +138,7 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 	}()
 	if x.plan.Rule.Fault == nil || !x.inject(a, told, reply) {
 		x.sendInScope(a.ctx, told, reply)
+		x.moveOn(a, told, reply)
 	}
 	if a.watchdog != nil {
 		a.watchdog.Disarm()
@@ -143,8 +146,14 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 	p.answered, p.unreachable = x.now(), reply.Unreachable || reply.Result.Unsent
 
 	blame := x.judgeReply(a, &reply.Result, &reply.Err, reply.CallersFault)
-	x.leaveRoom(p, &reply.Result)
-	if !reply.Unanswered {
+	excused := x.noteReplica(p, reply, blame)
+	if excused {
+		blame = classify.Unclear
+		p.load.Release(p.answered, concurrency.Ignored)
+	} else {
+		x.leaveRoom(p, &reply.Result)
+	}
+	if !excused && !reply.Unanswered {
 		x.learn(p, &reply.Result, blame)
 	}
 	// A body or a stream can still fail, so it counts when it ends. Only a probe

@@ -18,6 +18,7 @@ import (
 	"github.com/spillway/spillway/internal/engine/callkey"
 	"github.com/spillway/spillway/internal/engine/queueing"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
+	"github.com/spillway/spillway/internal/engine/replicas"
 	"github.com/spillway/spillway/internal/engine/route"
 	"github.com/spillway/spillway/internal/fallback"
 	"github.com/spillway/spillway/observe"
@@ -42,11 +43,12 @@ type Engine struct {
 	clock   deadline.Clock
 	seed    maphash.Seed
 
-	routes  *route.Table
-	meters  *ratelimit.Meters
-	queues  *queueing.Watcher
-	answers *fallback.Cache
-	flights *fallback.Flights
+	routes   *route.Table
+	meters   *ratelimit.Meters
+	queues   *queueing.Watcher
+	answers  *fallback.Cache
+	flights  *fallback.Flights
+	replicas replicas.List
 
 	life      context.Context
 	end       context.CancelFunc

@@ -96,7 +96,7 @@ func (o *openCall[Q, A]) Retry(result classify.Result, err error) contract.Reply
 	}
 	o.unwatch()
 	now := o.state.now()
-	o.record(o.judge(&reply.Result, &reply.Err, now), now)
+	o.settle(&reply.Result, o.judge(&reply.Result, &reply.Err, now), now)
 	a := o.attempt
 	a.permit.answered = now
 	o.resumable.retry(&a, &reply)
@@ -120,7 +120,7 @@ func (o *openCall[Q, A]) finish(result classify.Result, err error) error {
 	if result.Stop {
 		c.serving.mark(retriesSpent)
 	}
-	o.record(blame, now)
+	o.settle(&result, blame, now)
 	c.endPermit(&o.attempt.permit, now)
 	c.end(&result, now)
 	return err
@@ -141,6 +141,14 @@ func (o *openCall[Q, A]) judge(result *classify.Result, err *error, now time.Dur
 		c.heard(now, result)
 	}
 	return blame
+}
+
+// settle tells the balancer how the call ended, and then the breaker.
+func (o *openCall[Q, A]) settle(result *classify.Result, blame classify.Blame, now time.Duration) {
+	if o.state.endReplica(&o.attempt.permit, result, blame, now) {
+		blame = classify.Unclear
+	}
+	o.record(blame, now)
 }
 
 // record gives the permit its outcome, once. It holds no lock while the breaker

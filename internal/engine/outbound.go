@@ -8,6 +8,7 @@ import (
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/observe"
 )
@@ -25,6 +26,8 @@ type outbound[Q, A any] struct {
 	below context.Context
 	// idempotencyKey is set for a write that may be queued.
 	idempotencyKey string
+	// places is where the call may go and where it has been, once that matters.
+	places *balance.Plan
 	// attempts counts those begun.
 	attempts int
 	// doubt is the first failure of a write that may have been applied all the same, or nil.
@@ -38,7 +41,7 @@ type outbound[Q, A any] struct {
 // Send runs the outbound pipeline, which every kind of call shares:
 //
 //	fallback( switch → deadline → retry or hedge( pushback → breaker →
-//		rate limits → bulkhead → concurrency limit → attempt timeout → injected fault → send ) )
+//		rate limits → bulkhead → concurrency limit → attempt timeout → injected fault → replica → send ) )
 func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request Q, transport contract.Transport[Q, A]) (reply contract.Reply[A]) {
 	var x outbound[Q, A]
 	x.begin(ctx, e, config.Outbound, call)
@@ -89,6 +92,7 @@ func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
 	}
 	x.counts().InFlight.Add(1)
 	x.earnRetries()
+	x.planPlaces()
 	x.try(&a, reply)
 	x.retry(&a, reply)
 }

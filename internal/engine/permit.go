@@ -5,6 +5,7 @@ import (
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/internal/breaker"
 	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
@@ -21,8 +22,9 @@ type permit struct {
 	bulkhead    *concurrency.Bulkhead
 	bulkheadKey concurrency.Key
 	// load is its place under the concurrency limit, until its answer begins.
-	load   concurrency.Permit
-	ticket breaker.Permit
+	load    concurrency.Permit
+	ticket  breaker.Permit
+	replica *balance.Ticket
 	// blame is the outcome, and recorded is set once the breaker has heard it. That
 	// can be ahead of the end, since a body may go on long after its answer.
 	blame           classify.Blame
@@ -47,6 +49,7 @@ func (c *callState) record(p *permit, blame classify.Blame, now time.Duration) {
 func (c *callState) endPermit(p *permit, now time.Duration) {
 	c.record(p, classify.Unclear, now)
 	p.load.Release(now, concurrency.Ignored)
+	c.dropReplica(p, now)
 	p.release()
 }
 

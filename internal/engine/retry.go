@@ -34,6 +34,7 @@ func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
 		x.counts().Retries.Add(1)
 		x.emit(observe.Event{Kind: observe.EventRetry, Attempt: x.attempts, Status: reply.Result.Status, Duration: wait})
 		x.setAside(a, reply)
+		x.avoid(&a.permit)
 		*a = next
 		x.try(a, reply)
 	}

@@ -16,6 +16,7 @@ func (e *Engine) Status() observe.Status {
 		Overrides: policy.OverrideNames(), Queues: e.queues.Status(),
 	}
 	s.Shedder = e.shedderStatus(now)
+	s.Replicas = e.replicas.Status(s.At)
 	e.historyMu.Lock()
 	s.Policy, s.Trips = e.loaded, slices.Clone(e.trips)
 	e.historyMu.Unlock()

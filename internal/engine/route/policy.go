@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/internal/breaker"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/match"
@@ -40,6 +41,7 @@ type Rule struct {
 	*config.Rule
 	Shadow, SwitchedOff bool
 	BreakerSettings     breaker.Settings
+	Balance             balance.Settings
 	limits              []ratelimit.Limit
 }
 
@@ -97,8 +99,16 @@ func (c *compiler) rule(r *config.Rule, direction config.Direction) Rule {
 		Shadow:          shadow,
 		SwitchedOff:     r.Switch != "" && !c.next.Switches[r.Switch],
 		BreakerSettings: breakerSettings(r.Breaker),
+		Balance:         balanceSettings(r),
 		limits:          c.limits(r.Limits, string(direction)+" "+r.Name+":", r.Name, shadow),
 	}
+}
+
+func balanceSettings(r *config.Rule) balance.Settings {
+	if slices.Contains(r.Replicas, config.ReplicasDNS) {
+		return balance.Settings{Rule: r.Name, DNS: true, Failover: r.Failover}
+	}
+	return balance.Settings{Rule: r.Name, Replicas: r.Replicas, Failover: r.Failover}
 }
 
 // limits compiles those of a rule or, if rule is "", of a section.
