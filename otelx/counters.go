@@ -15,7 +15,7 @@ type counters struct {
 	duration, waits metric.Float64Histogram
 
 	calls, rejects, shadowed, retries, hedges, fallbacks, faults metric.Int64Counter
-	changes, trips, storeFallbacks, reloads                      metric.Int64Counter
+	changes, trips, ejections, storeFallbacks, reloads           metric.Int64Counter
 }
 
 func newCounters(meter metric.Meter, labels labelCache) *counters {
@@ -39,6 +39,7 @@ func newCounters(meter metric.Meter, labels labelCache) *counters {
 		faults:         counter("spillway.faults", "{attempt}", "Faults injected by the policy."),
 		changes:        counter("spillway.breaker.changes", "{change}", "Changes of a breaker, by the state entered."),
 		trips:          counter("spillway.breaker.trips", "{trip}", "Openings of a breaker."),
+		ejections:      counter("spillway.ejections", "{ejection}", "Ejections of a replica, and failovers from a whole place."),
 		storeFallbacks: counter("spillway.store.outages", "{outage}", "Times that cluster limits lost their store."),
 		reloads:        counter("spillway.policy.reloads", "{policy}", "Policies offered, by whether they were applied or refused."),
 	}
@@ -74,6 +75,8 @@ func (c *counters) count(ctx context.Context, e *policy.Event) {
 		if e.Change.To == policy.StateOpen {
 			c.trips.Add(ctx, 1, c.labels.route(e.Route).add...)
 		}
+	case policy.EventReplica:
+		c.countEjection(ctx, e)
 	case policy.EventStore:
 		if e.Err != nil {
 			c.storeFallbacks.Add(ctx, 1, metric.WithAttributes(serviceAttribute(e.Engine)))

@@ -19,7 +19,7 @@ type gauges struct {
 	following *xsync.Map[*policy.Engine, metric.Registration]
 
 	inFlight, waiting, breaker, sinceTrip, bulkheadMax, bulkheadUsed metric.Float64Observable
-	limitRate, limitSpent                                            metric.Float64Observable
+	limitRate, limitSpent, replicas                                  metric.Float64Observable
 	shedLevel, shedLimit, storeAway, instances                       metric.Float64Observable
 	info, refused, switchOn, readOnly, override                      metric.Float64Observable
 }
@@ -53,9 +53,11 @@ func newGauges(meter metric.Meter) *gauges {
 	g.switchOn = gauge("spillway.switch.on", "{flag}", "1 while a switch is on.")
 	g.readOnly = gauge("spillway.read_only", "{flag}", "1 while writes are refused.")
 	g.override = gauge("spillway.override.active", "{flag}", "1 for each timed override in force.")
+	g.replicas = handled(meter.Float64ObservableUpDownCounter("spillway.replicas",
+		metric.WithUnit("{replica}"), metric.WithDescription("Replicas of a target, by state.")))
 	g.limitSpent = handled(meter.Float64ObservableCounter("spillway.limit.spent",
 		metric.WithUnit("{token}"), metric.WithDescription("Tokens that this instance has taken from a limit.")))
-	g.all = append(g.all, g.limitSpent)
+	g.all = append(g.all, g.replicas, g.limitSpent)
 	return g
 }
 
@@ -66,6 +68,7 @@ func (g *gauges) follow(engine *policy.Engine) {
 		g.observeRoutes(to, &status)
 		g.observeLimits(to, &status)
 		g.observeTrips(to, &status)
+		g.observeReplicas(to, &status)
 		return nil
 	}, g.all...)
 	if handled(registration, err) != nil {

@@ -240,7 +240,7 @@ func TestObservingACallAllocatesNothing(t *testing.T) {
 
 func TestTheManualNamesEverySpanMetricAndAttribute(t *testing.T) {
 	manual := string(must(os.ReadFile("../docs/operating.md")))
-	for _, file := range []string{"attributes.go", "counters.go", "gauges.go", "spans.go", "internal/spanname/spanname.go"} {
+	for _, file := range []string{"attributes.go", "counters.go", "gauges.go", "replicas.go", "spans.go", "internal/spanname/spanname.go"} {
 		for _, name := range regexp.MustCompile(`"(spillway\.[a-z_.]+)"`).FindAllStringSubmatch(string(must(os.ReadFile(file))), -1) {
 			if !strings.Contains(manual, "`"+name[1]+"`") {
 				t.Errorf("docs/operating.md lacks %s", name[1])

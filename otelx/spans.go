@@ -26,6 +26,8 @@ func (s spans) record(ctx context.Context, e *policy.Event) {
 		s.reject(ctx, e)
 	case policy.EventBreaker:
 		s.breaker(ctx, e)
+	case policy.EventReplica:
+		s.replica(ctx, e)
 	case policy.EventFallback:
 		span := s.start(ctx, spanname.Fallback, e, cmp.Or(string(e.Reason), "call_failed"))
 		span.SetAttributes(fallbackKey.String(string(e.Fallback)))

@@ -26,8 +26,8 @@ const (
 
 // New returns a sampler that decides as base does, with two exceptions.
 //
-// It keeps every trip and recovery, of a breaker or of the cluster store, even
-// in a trace that is not sampled.
+// It keeps every trip and recovery, of a breaker or of the cluster store, and every
+// ejection and return of a replica, even in a trace that is not sampled.
 //
 // It keeps a flood of refused calls from filling the exporter's queue, where
 // it would crowd those spans out. Of the reject, fallback and fault spans that
@@ -64,7 +64,7 @@ func (s *sampler) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingR
 	result := s.base.ShouldSample(p)
 	var budget *rate.Limiter
 	switch p.Name {
-	case spanname.Trip, spanname.Recover, spanname.StoreFallback, spanname.StoreRecover:
+	case spanname.Trip, spanname.Recover, spanname.Eject, spanname.Restore, spanname.StoreFallback, spanname.StoreRecover:
 		result.Decision = sdktrace.RecordAndSample
 	case spanname.Reject, spanname.Fallback, spanname.Fault:
 		if !s.offered.Allow() {

@@ -5,6 +5,8 @@ package spanname
 const (
 	Trip          = "spillway.trip"
 	Recover       = "spillway.recover"
+	Eject         = "spillway.eject"
+	Restore       = "spillway.restore"
 	StoreFallback = "spillway.store.fallback"
 	StoreRecover  = "spillway.store.recover"
 )
