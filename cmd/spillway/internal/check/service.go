@@ -22,6 +22,7 @@ func (c *checker) service(s *service, now time.Time) {
 			c.hedge(r)
 			c.safety(r)
 			c.order(r)
+			c.replicas(r)
 		}
 		f := r.own.Fault
 		if f != nil && !f.Off && !f.Until.IsZero() && !f.Until.After(now) {
