@@ -26,7 +26,8 @@ type draw struct {
 	credential   credential
 	upload       upload
 	style        style
-	troubles     []trouble
+	layout
+	troubles []trouble
 	// callers run side by side. Each makes its calls one after another.
 	callers [][]step
 	// gap is the time between calls, if they come at a steady rate under the default policy.
@@ -98,6 +99,7 @@ func newDraw(seed uint64) *draw {
 	dice := dice{rand.New(rand.NewPCG(seed, 0))}
 	d := &draw{seed: seed, kind: pick(dice, kinds...)}
 	d.reverseProxy = dice.chance(0.5)
+	d.drawLayout()
 	scenario := scenarios[0]
 	if seed%lawEvery == 0 {
 		scenario = pick(dice, scenarios[1:]...)
@@ -120,6 +122,8 @@ var scenarios = []struct {
 	{"the law: one broken endpoint", (*draw).brokenEndpoint},
 	{"the law: one caller's trouble", (*draw).troubledCaller},
 	{"the law: a burst with room", (*draw).burst},
+	{"one bad replica", (*draw).badReplica},
+	{"a lost place", (*draw).lostPlace},
 }
 
 // mix draws a few callers, under any policies and any troubles.
@@ -144,6 +148,7 @@ func (d *draw) mix(dice dice) {
 	for range pick(dice, 0, 1, 1, 1, 2, 2, 3) {
 		d.troubles = append(d.troubles, drawTrouble(dice, span))
 	}
+	d.confineTroubles()
 	d.drawCallers(dice, span)
 }
 
@@ -196,7 +201,7 @@ func (d *draw) String() string {
 	for _, h := range d.hops {
 		b.WriteString(h.String())
 	}
-	fmt.Fprintf(&b, "The dependency answers %v.\n", d.style)
+	fmt.Fprintf(&b, "The dependency is at %v, and answers %v.\n", d.addresses(), d.style)
 	for _, t := range d.troubles {
 		fmt.Fprintf(&b, "%v.\n", t)
 	}

@@ -128,7 +128,7 @@ func (t grpcTransport) register() {
 }
 
 func (t grpcTransport) serveStore(r *run, at *node) {
-	t.listen(r, at, r.store.enter, r.store.serve)
+	t.listen(r, at, r.store.enter, r.store.at(at.addr))
 }
 
 func (t grpcTransport) serveGateway(r *run, at, next *node) {
@@ -296,7 +296,7 @@ func (grpcTransport) connect(r *run, from, to *node, worker bool) *grpc.ClientCo
 	if from.engine != nil {
 		opts = append(opts, grpcint.DialOptions(from.engine)...)
 	}
-	conn, err := grpc.NewClient("passthrough:///"+to.addr, opts...)
+	conn, err := grpc.NewClient("passthrough:///"+to.addr, append(opts, r.balancing(from, to)...)...)
 	if err != nil {
 		panic(err)
 	}

@@ -67,7 +67,7 @@ func (t httpTransport) listen(r *run, at *node, h http.Handler) {
 }
 
 func (t httpTransport) serveStore(r *run, at *node) {
-	serve := servingHTTP(r, at, r.store.serve)
+	serve := servingHTTP(r, at, r.store.at(at.addr))
 	t.listen(r, at, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		defer r.store.enter()()
 		serve(w, req)
@@ -179,7 +179,7 @@ func (t httpTransport) roundTripper(r *run, from *node, worker bool) http.RoundT
 		transport = below{base, worker}
 	}
 	if from.engine == nil {
-		return transport
+		return &roundRobin{RoundTripper: transport, replicas: r.replicas}
 	}
 	return httpmw.Transport(from.engine, transport)
 }

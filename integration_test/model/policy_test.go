@@ -158,7 +158,7 @@ func (d *draw) spell(h *hop, v version) string {
 		text += ", inbound: {" + when(h.quota > 0, fmt.Sprintf("limits: [{rate: %d/300d}], ", h.quota)) + defaults(v.inbound) + "}"
 	}
 	if v.outbound != nil {
-		text += ", outbound: {" + defaults(v.outbound) + when(d.kind.rules != "", ", rules: ["+d.kind.rules+"]") + "}"
+		text += ", outbound: {" + defaults(v.outbound) + when(d.rulesFor(h) != "", ", rules: ["+d.rulesFor(h)+"]") + "}"
 	}
 	return text + "}"
 }

@@ -40,6 +40,10 @@ var rules = []struct {
 	{"shadow mode refuses nothing", shadowRefusesNothing},
 	{"no call is lost to another's trouble", eachCall(bystanderIsServed)},
 	{"a failure costs at most a quarter more calls", lossIsBounded},
+	{"a retry or a hedge goes to another replica", eachCall(retryGoesElsewhere)},
+	{"calls stay in a first place that is well", callsStayHome},
+	{"no call is left in flight to a replica", replicasAreLetGo},
+	{"a bad replica or place is routed around, and opens no breaker", faultIsRoutedAround},
 }
 
 func eachCall(check func(*run, *call, report)) func(*run, report) {
@@ -240,7 +244,7 @@ func deadlineShrinks(r *run, c *call, report report) {
 		return
 	}
 	// net/http sends a request again by itself if it loses the connection, with the timeout that it first had.
-	if r.kind.protocol == overHTTP && slices.ContainsFunc(r.troubles, func(t trouble) bool { return t.begin != nil || t.cuts }) {
+	if r.kind.protocol == overHTTP && slices.ContainsFunc(r.troubles, trouble.breaksConnections) {
 		return
 	}
 	for _, a := range c.arrivals {

@@ -130,11 +130,13 @@ func (r *run) play(t *testing.T) {
 		})
 	}
 	for _, trouble := range r.troubles {
-		if trouble.begin != nil {
-			at(trouble.from, func() { trouble.begin(&r.network, last.addr) })
-		}
-		if trouble.end != nil {
-			at(trouble.until, func() { trouble.end(&r.network, last.addr) })
+		for _, address := range r.struck(trouble) {
+			if trouble.begin != nil {
+				at(trouble.from, func() { trouble.begin(&r.network, address) })
+			}
+			if trouble.end != nil {
+				at(trouble.until, func() { trouble.end(&r.network, address) })
+			}
 		}
 	}
 	for _, n := range r.nodes {
@@ -194,7 +196,9 @@ func (r *run) build(t *testing.T) {
 		}
 		switch {
 		case i == len(r.hops)-1:
-			r.kind.serveStore(r, n)
+			for _, address := range r.addresses() {
+				r.kind.serveStore(r, &node{hop: h, addr: address, engine: n.engine})
+			}
 		case i > 0:
 			r.kind.serveGateway(r, n, r.nodes[i+1])
 		}
@@ -294,7 +298,7 @@ func (r *run) history() string {
 	for _, c := range r.calls[:min(len(r.calls), most)] {
 		fmt.Fprintf(&b, "%v to %v: %v: %s\n", c.began, c.returned, c.step, c.outcome())
 		for _, a := range c.arrivals[:min(len(c.arrivals), 8)] {
-			fmt.Fprintf(&b, "    arrives at %v%s%s%s%s\n", a.at, when(a.replay, " as a replay"), when(a.met != "", "; the dependency "+a.met),
+			fmt.Fprintf(&b, "    arrives at %v at %s%s%s%s%s\n", a.at, a.address, when(a.replay, " as a replay"), when(a.met != "", "; the dependency "+a.met),
 				when(a.verdict != 0, fmt.Sprint("; the work comes to ", a.verdict)), when(a.write != 0, fmt.Sprint(", as write ", a.write)))
 		}
 	}

@@ -29,7 +29,8 @@ type store struct {
 // arrival is one attempt, as the dependency saw it.
 type arrival struct {
 	request
-	at time.Duration
+	at      time.Duration
+	address string
 	// met is the behaviour that it met, if any.
 	met string
 	// verdict is the status that its work came to, or 0 if none was done.
@@ -64,7 +65,7 @@ func (s *store) enter() (leave func()) {
 
 // serve is the store's handler. w is a wire.
 func (s *store) serve(ctx context.Context, req request, w responder) error {
-	a := &arrival{request: req, at: s.run.now()}
+	a := &arrival{request: req, at: s.run.now(), address: addressOf(ctx)}
 	a.deadline, _ = ctx.Deadline()
 	s.mu.Lock()
 	s.arrivals = append(s.arrivals, a)

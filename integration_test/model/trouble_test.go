@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/spillway/spillway/internal/testserver/memnet"
@@ -84,6 +85,8 @@ type trouble struct {
 	length      time.Duration
 	// endpoint and user, if set, confine it to their calls.
 	endpoint, user string
+	// address, if set, confines it to one replica or place.
+	address string
 }
 
 func drawTrouble(dice dice, span time.Duration) trouble {
@@ -108,7 +111,7 @@ func (r *run) troubleFor(a *arrival, attempt int) *trouble {
 	}
 	luck := rand.New(rand.NewPCG(r.seed, uint64(a.id)<<32|uint64(attempt)))
 	for i, t := range r.troubles {
-		if t.serve != nil && luck.Float64() < t.share && t.from <= a.at && a.at < t.until && t.concerns(a.request) {
+		if t.serve != nil && luck.Float64() < t.share && t.from <= a.at && a.at < t.until && t.concerns(a.request) && slices.Contains(r.struck(t), a.address) {
 			return &r.troubles[i]
 		}
 	}
@@ -121,6 +124,6 @@ func (t trouble) concerns(req request) bool {
 
 func (t trouble) String() string {
 	words := fmt.Sprintf("From %v%s it %s", t.from, when(t.until != forever, " to "+t.until.String()), t.words)
-	words += when(t.endpoint != "", ", on "+t.endpoint) + when(t.user != "", ", to "+t.user)
+	words += when(t.endpoint != "", ", on "+t.endpoint) + when(t.user != "", ", to "+t.user) + when(t.address != "", ", at "+t.address)
 	return words + when(t.serve != nil, fmt.Sprintf(", for %.0f%% of attempts (a wait is %v)", 100*t.share, t.length))
 }
