@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 
 const introduction = `A small shop, running on this machine:
 
-  shoppers --HTTP--> storefront --gRPC--> catalog --> database
+  shoppers --HTTP--> storefront --gRPC--> catalog (3 replicas) --> database
                          |                   '--HTTP--> prices
                          '--HTTP--> loyalty
 
@@ -57,6 +58,7 @@ func runDrills(ctx context.Context, how settings) ([]drill.Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	plan.Drills = slices.Insert(plan.Drills, 0, slowReplica)
 	results := make([]drill.Result, len(plan.Drills))
 	for _, bursts := range []bool{false, true} {
 		group, ctx := errgroup.WithContext(ctx)
@@ -85,7 +87,8 @@ func runDrill(ctx context.Context, how settings, d drill.Drill) (drill.Result, e
 	if err != nil {
 		return drill.Result{}, err
 	}
-	return plan.Run(ctx, d, s.proxies[d.Dependency()])
+	plan.Dependencies[oneReplica] = plan.Dependencies["catalog"]
+	return plan.Run(ctx, d, s.faults[d.Dependency()])
 }
 
 func writeTable(w io.Writer, off, on []drill.Result) {

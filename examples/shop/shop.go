@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"google.golang.org/grpc/resolver"
 
 	"github.com/spillway/spillway/admin"
 	"github.com/spillway/spillway/cmd/spillway/drill"
@@ -78,13 +79,14 @@ type shop struct {
 	storefront               *storefront
 	catalog                  *catalog
 	credited                 sync.Map
-	proxies                  map[string]*drill.Proxy
+	faults                   map[string]drill.Injector
+	catalogNames             resolver.Builder
 	network                  *http.Transport
 	closers                  []func()
 }
 
 func openShop(how settings) (*shop, error) {
-	s := &shop{settings: how, proxies: map[string]*drill.Proxy{}}
+	s := &shop{settings: how, faults: map[string]drill.Injector{}}
 	for _, start := range []func() error{s.writePolicies, s.startOutside, s.startCatalog, s.startStorefront, s.startStatus, s.writeDrills} {
 		if err := start(); err != nil {
 			s.close()
@@ -138,20 +140,23 @@ func embedded(name string) string {
 }
 
 func (s *shop) startOutside() error {
-	for name, handler := range map[string]http.Handler{"database": newDatabase(), "prices": newPriceAPI(), "loyalty": newLoyalty(&s.credited)} {
-		addr, err := s.serveHTTP(anyPort, handler)
+	// This stands in for DNS, so that the policies can name real-looking hosts.
+	hosts := map[string]string{}
+	for _, outside := range []struct {
+		name, host string
+		handler    http.Handler
+	}{
+		{"database", databaseHost, newDatabase()}, {"prices", pricesHost, newPriceAPI()}, {"loyalty", loyaltyHost, newLoyalty(&s.credited)},
+	} {
+		addr, err := s.serveHTTP(anyPort, outside.handler)
 		if err != nil {
 			return err
 		}
-		if err := s.startProxy(name, addr); err != nil {
+		proxy, err := s.startProxy(addr)
+		if err != nil {
 			return err
 		}
-	}
-	// This stands in for DNS, so that the policies can name real-looking hosts.
-	hosts := map[string]string{
-		databaseHost + ":80": s.proxies["database"].Addr(),
-		pricesHost + ":80":   s.proxies["prices"].Addr(),
-		loyaltyHost + ":80":  s.proxies["loyalty"].Addr(),
+		s.faults[outside.name], hosts[outside.host+":80"] = proxy, proxy.Addr()
 	}
 	s.network = &http.Transport{
 		MaxIdleConnsPerHost: 100,
@@ -177,12 +182,8 @@ func (s *shop) startCatalog() (err error) {
 		return err
 	}
 	s.onClose(s.catalog.close)
-	listener, err := net.Listen("tcp", anyPort)
-	if err != nil {
-		return err
-	}
-	go s.catalog.server.Serve(listener) //nolint:errcheck // It ends with Stop.
-	return s.startProxy("catalog", listener.Addr().String())
+	s.catalogNames, err = s.startReplicas()
+	return err
 }
 
 func (s *shop) startStorefront() (err error) {
@@ -190,7 +191,7 @@ func (s *shop) startStorefront() (err error) {
 	if s.redis != nil {
 		env.options = append(env.options, policy.WithStore(redisx.NewStore(s.redis)))
 	}
-	if s.storefront, err = newStorefront(env, s.proxies["catalog"].Addr()); err != nil {
+	if s.storefront, err = newStorefront(env, s.catalogNames); err != nil {
 		return err
 	}
 	s.onClose(s.storefront.close)
@@ -230,12 +231,10 @@ func (s *shop) serveHTTP(addr string, handler http.Handler) (string, error) {
 	return listener.Addr().String(), nil
 }
 
-func (s *shop) startProxy(dependency, upstream string) error {
+func (s *shop) startProxy(upstream string) (*drill.Proxy, error) {
 	proxy, err := drill.StartProxy(anyPort, upstream)
-	if err != nil {
-		return err
+	if err == nil {
+		s.onClose(proxy.Close)
 	}
-	s.proxies[dependency] = proxy
-	s.onClose(proxy.Close)
-	return nil
+	return proxy, err
 }

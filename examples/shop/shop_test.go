@@ -92,7 +92,7 @@ func (s *shop) awaitFresh(t *testing.T, path string) {
 
 func (s *shop) kill(t *testing.T, dependency string) (revive func()) {
 	t.Helper()
-	end, err := s.proxies[dependency].Inject(drill.Fault{})
+	end, err := s.faults[dependency].Inject(drill.Fault{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -231,6 +231,17 @@ func TestDrillsPassOnlyWithThePolicyOn(t *testing.T) {
 	writeTable(&table, results[true], results[false])
 	if rows := regexp.MustCompile(`FAIL +\| +100% +100% +\d+ ms +pass\n`).FindAllString(table.String(), -1); len(rows) != 3 {
 		t.Errorf("the table is%s", &table)
+	}
+}
+
+func TestOneSlowReplicaIsRoutedAround(t *testing.T) {
+	t.Parallel()
+	d := slowReplica
+	d.Rates, d.Expect.Recovers = map[string]drill.Rate{"pages": 20, "orders": 10}, time.Minute
+	result, err := runDrill(t.Context(), settings{log: slog.New(slog.DiscardHandler)}, d)
+	// Round robin would send it a third of the pages.
+	if pages := result.Load["pages"]; err != nil || !result.Passed || result.BreakerOpened != 0 || pages.Fallback > pages.Calls/6 {
+		t.Errorf("got %+v, %v", result, err)
 	}
 }
 

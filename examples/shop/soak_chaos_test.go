@@ -73,8 +73,8 @@ func (s *soak) write(file, text string) {
 func (s *soak) makeTrouble(ctx context.Context, random *rand.Rand) {
 	pause := func() { time.Sleep(time.Duration(100+random.IntN(600)) * time.Millisecond) }
 	network := func(delay time.Duration) {
-		dependency := []string{"catalog", "database", "prices", "loyalty"}[random.IntN(4)]
-		end, err := s.proxies[dependency].Inject(drill.Fault{Delay: delay})
+		dependency := []string{"catalog", "database", "prices", "loyalty", oneReplica}[random.IntN(5)]
+		end, err := s.faults[dependency].Inject(drill.Fault{Delay: delay})
 		if err == nil {
 			pause()
 			err = end()

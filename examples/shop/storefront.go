@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/grpcint"
@@ -25,7 +26,7 @@ type storefront struct {
 	orders  orderBook
 }
 
-func newStorefront(env environment, catalogAddr string) (*storefront, error) {
+func newStorefront(env environment, names resolver.Builder) (*storefront, error) {
 	engine, err := policy.Open(env.policyFile, env.options...) // Spillway
 	if err != nil {
 		return nil, err
@@ -41,9 +42,9 @@ func newStorefront(env environment, catalogAddr string) (*storefront, error) {
 	mux.HandleFunc("POST /orders", s.placeOrder)
 	mux.HandleFunc("GET /orders/{id}", s.showOrder)
 
-	dial := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), env.traces.DialOption()}
-	dial = append(dial, grpcint.DialOptions(engine)...) // Spillway
-	if s.catalog.ClientConn, err = grpc.NewClient(catalogAddr, dial...); err != nil {
+	dial := append(grpcint.DialOptions(engine), grpcint.Balanced()) // Spillway
+	dial = append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithResolvers(names), env.traces.DialOption())
+	if s.catalog.ClientConn, err = grpc.NewClient(catalogTarget, dial...); err != nil {
 		s.close()
 		return nil, err
 	}
