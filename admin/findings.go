@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/observe"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -23,7 +24,7 @@ type finding struct {
 }
 
 // findings puts the gravest first. The groups are in that order already.
-func findings(v *view, groups []*group) []finding {
+func findings(v *view, groups []*group, replicas []replicaGroup) []finding {
 	all := []finding{}
 	for _, g := range groups {
 		var troubles []trouble
@@ -40,8 +41,9 @@ func findings(v *view, groups []*group) []finding {
 		for _, t := range troubles {
 			all = append(all, groupFinding(v, g, alike[t]))
 		}
+		all = append(all, queueFindings(v, g)...)
 	}
-	all = append(all, engineFindings(&v.status)...)
+	all = append(append(all, replicaFindings(replicas)...), engineFindings(&v.status)...)
 	slices.SortStableFunc(all, func(a, b finding) int { return cmp.Compare(b.Severity, a.Severity) })
 	return all
 }
@@ -60,6 +62,10 @@ func engineFindings(s *policy.Status) (all []finding) {
 		if q.Error != "" {
 			add(warning, "The queue "+q.Name+" takes no calls", "Callers get the original error. "+q.Error)
 		}
+	}
+	for _, u := range s.Unmatched {
+		add(notice, fmt.Sprintf("The %s rule %s has matched nothing", u.Direction, u.Rule),
+			fmt.Sprintf("Its pattern is %s, while calls to %s fall to the default. Is that a typo?", u.Pattern, u.Similar))
 	}
 	if s.ReadOnly {
 		add(notice, "The service is read-only", "Inbound calls that write are refused.")
@@ -85,6 +91,12 @@ func groupFinding(v *view, g *group, affected []*method) finding {
 	if t[rejectedCalls] > 0 && worst.trouble != refusing && worst.trouble != lifted {
 		sentences = append(sentences, "In the last 10 seconds "+refusalShares(&t)+".")
 	}
+	if t.refused(policy.RateLimited) > 0 || worst.trouble == shadowing {
+		sentences = append(sentences, limitSentences(v, worst)...)
+	}
+	if g.Direction == policy.Inbound && (t.refused(policy.Overloaded) > 0 || worst.Concurrency != nil) {
+		sentences = append(sentences, tenantSentences(&v.status.Shedder)...)
+	}
 	if t[errorCalls] >= minCalls && worst.trouble < failing {
 		sentences = append(sentences, fmt.Sprintf("Of the calls that were let through, %s failed.", percent(t[errorCalls], t.sent())))
 	}
@@ -101,9 +113,30 @@ func groupFinding(v *view, g *group, affected []*method) finding {
 		subject = "Inbound " + subject
 	}
 	return finding{
-		Key:      strings.TrimSpace(fmt.Sprintln(worst.trouble, g.Direction, g.Rule, g.Target)),
+		Key:      g.findingKey(worst.trouble.String()),
 		Severity: worst.Severity, Title: subject + " " + state, Detail: strings.Join(sentences, " "), Group: &g.groupKey,
 	}
+}
+
+// queueFindings says why a group's failed writes were lately not queued, unless a
+// finding about the queue itself does.
+func queueFindings(v *view, g *group) []finding {
+	i := slices.IndexFunc(g.Methods, func(m *method) bool { return v.isRecent(m.NotQueued.At) })
+	if i < 0 {
+		return nil
+	}
+	m := g.Methods[i]
+	if slices.ContainsFunc(v.status.Queues, func(q observe.QueueStatus) bool { return q.Error == m.NotQueued.Why }) {
+		return nil
+	}
+	return []finding{{
+		Key: g.findingKey("not queued"), Severity: warning, Title: g.Name + " has failed writes that are not queued", Group: &g.groupKey,
+		Detail: fmt.Sprintf("%s: the caller got the original error. The reason: %s.", scopeOf(g, []*method{m}), m.NotQueued.Why),
+	}}
+}
+
+func (k groupKey) findingKey(kind string) string {
+	return strings.TrimSpace(fmt.Sprintln(kind, k.Direction, k.Rule, k.Target))
 }
 
 func scopeOf(g *group, affected []*method) string {
@@ -129,6 +162,8 @@ func describe(v *view, affected []*method, t *tally) (state, cause string) {
 		return "is cut off by the policy", "force: open pins the breaker"
 	case recovering:
 		return "is recovering", "probes have passed, and traffic is returning"
+	case waiting:
+		return "has calls waiting", waitingCause(affected)
 	case lifted:
 		return "was refusing calls, and has stopped", "in the last 10 seconds " + refusalShares(t)
 	case failing:
@@ -202,13 +237,14 @@ func tripCause(s *policy.Status, route policy.Route) string {
 	return fmt.Sprintf("the breaker opened %v ago, when %s", s.At.Sub(trip.At).Round(time.Second), why)
 }
 
-func percent(part, whole uint32) string {
-	share := 100 * min(1, float64(part)/float64(max(1, whole)))
+func percent(part, whole uint32) string { return share(float64(part) / float64(max(1, whole))) }
+
+func share(ratio float64) string {
 	switch {
-	case share < 1:
+	case ratio < 0.01:
 		return "under 1%"
-	case share > 99 && share < 100:
+	case ratio > 0.99 && ratio < 1:
 		return "over 99%"
 	}
-	return fmt.Sprintf("%.0f%%", share)
+	return fmt.Sprintf("%.0f%%", 100*min(1, ratio))
 }

@@ -34,7 +34,7 @@ func Handler(engine *policy.Engine) http.Handler {
 	host, _ := os.Hostname() // The page does without.
 	h := &handler{
 		engine: engine, identity: identity{Instance: rand.Text(), Host: host},
-		history: newHistory(func() policy.Status { return merged(engine.Status()) }), page: newPage(),
+		history: newHistory(engine.Status), page: newPage(),
 	}
 	go h.sample()
 	return h
@@ -125,8 +125,10 @@ func (h *handler) serveJSON(w http.ResponseWriter, query url.Values) {
 }
 
 func parseSelection(query url.Values) (selection, error) {
-	want := selection{filter: strings.TrimSpace(query.Get("q")), groups: math.MaxInt, methods: math.MaxInt, series: query.Get("series") != "no"}
-	for name, count := range map[string]*int{"groups": &want.groups, "methods": &want.methods} {
+	want := selection{filter: strings.TrimSpace(query.Get("q")), series: query.Get("series") != "no"}
+	counts := map[string]*int{"groups": &want.groups, "methods": &want.methods, "limits": &want.limits, "places": &want.places, "replicas": &want.replicas}
+	for name, count := range counts {
+		*count = math.MaxInt
 		if !query.Has(name) {
 			continue
 		}

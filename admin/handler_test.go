@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -132,7 +133,10 @@ func TestFindingsSayWhatIsWrong(t *testing.T) {
 		{"shadow breaker", "mode: shadow", failEvery(1), "critical: db is failing"},
 		{"fault", "fault: {status: 500, until: 2000-01-01T01:00:00Z}", succeed, "The policy is injecting faults"},
 		{"hung", "bulkhead: {max: 2}", func(r *rig, _ int) { go r.call("db.get", 20*time.Second, nil) }, "critical: db has filled its bulkhead"},
-		{"hung with no bulkhead", "", func(r *rig, i int) {
+		{"hung, and throttled", "", func(r *rig, i int) {
+			go r.call("db.get", map[bool]time.Duration{true: time.Millisecond, false: 20 * time.Second}[i < 10], nil)
+		}, "critical: db is overloaded or not answering"},
+		{"hung with no bound", "throttle: off", func(r *rig, i int) {
 			go r.call("db.get", map[bool]time.Duration{true: time.Millisecond, false: 20 * time.Second}[i < 10], nil)
 		}, "warning: db has calls piling up: db.get: 40 calls are in flight, and none has ended for 4s"},
 		{"slow", "", func(r *rig, i int) {
@@ -207,7 +211,7 @@ func TestEachReasonHasItsShare(t *testing.T) {
 		for range 14 {
 			r.call("db.get", 0, nil)
 		}
-		const want = "warning: db is over its rate limit and has filled its bulkhead: db.get: 35% of calls were refused as rate_limited and 25% as bulkhead_full.\n"
+		const want = "warning: db is over its rate limit and has filled its bulkhead: db.get: 35% of calls were refused as rate_limited and 25% as bulkhead_full. The limit is 8/h per method.\n"
 		if got := r.findings(); got != want {
 			t.Errorf("got %s", got)
 		}
@@ -369,4 +373,18 @@ func TestRequestsThatMakeNoSenseAreRefused(t *testing.T) {
 			t.Errorf("%s %s: %d %s", c.method, c.address, got.Code, got.Body)
 		}
 	}
+}
+
+func TestARenameReplaysNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, `{service: shop, outbound: {rules: [{name: db, func: db.*, breaker: off}]}}`)
+		r.play(5, func(int) { r.call("db.get", 0, errDown) })
+		r.play(15, func(int) { r.call("db.get", 0, nil) })
+		before := r.report("").Groups[0]
+		r.apply(`{service: store, outbound: {rules: [{name: database, func: db.*, breaker: off}]}}`)
+		after := r.report("").Groups[0]
+		if got := r.findings(); got != "" || after.Name != "database" || !reflect.DeepEqual(after.Series, before.Series) || after.PerSecond["errors"] != 0 {
+			t.Errorf("%s\nbefore: %+v\nafter: %+v", got, before, after)
+		}
+	})
 }

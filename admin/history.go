@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,7 +20,7 @@ const (
 
 // point is what one route did in one frame.
 type point struct {
-	route    *policy.Route
+	route    uint64
 	counts   tally
 	p50, p99 float32 // milliseconds; 0 if no call was sent
 	inFlight uint32
@@ -56,9 +57,7 @@ type frame struct {
 
 // mark is a route as it stood at the last sample.
 type mark struct {
-	route  *policy.Route
 	counts tally
-	calls  uint64
 	// usual is a slow average of the median latency.
 	usual time.Duration
 	// ended is the last sample in which a call ended, and held is the calls
@@ -69,8 +68,9 @@ type mark struct {
 
 // sample holds the totals that the next frame is measured from.
 type sample struct {
-	at     time.Time
-	routes map[policy.Route]mark
+	at time.Time
+	// routes go by their IDs, since a reload can change their names.
+	routes map[uint64]mark
 	spent  map[string]uint64
 }
 
@@ -108,7 +108,7 @@ type view struct {
 	frames []frame
 	// recent is the last few frames, and the part of a second since.
 	recent   []frame
-	routes   map[policy.Route]mark
+	routes   map[uint64]mark
 	settings *settings
 }
 
@@ -126,19 +126,22 @@ func (h *history) view() *view {
 // the first few calls do not read as a huge rate.
 func (v *view) seconds() float64 { return max(1, v.status.At.Sub(v.recent[0].from).Seconds()) }
 
+// isRecent allows a frame more, since the engine keeps such times only roughly.
+func (v *view) isRecent(t time.Time) bool { return t.After(v.recent[0].from.Add(-time.Second)) }
+
 // advance returns what has happened since s, and the sample to follow it.
 func (s sample) advance(status *policy.Status) (frame, sample) {
 	f := frame{from: s.at, to: status.At, spent: map[string]uint64{}, shed: status.Shedder.Level}
-	next := sample{at: status.At, routes: make(map[policy.Route]mark, len(status.Routes)), spent: map[string]uint64{}}
+	next := sample{at: status.At, routes: make(map[uint64]mark, len(status.Routes)), spent: map[string]uint64{}}
 	for i := range status.Routes {
 		r := &status.Routes[i]
-		p, m := s.routes[r.Route].advance(r, status.At)
-		next.routes[r.Route] = m
+		p, m := s.routes[r.ID].advance(r, status.At)
+		next.routes[r.ID] = m
 		if p != (point{route: p.route}) {
 			f.points = append(f.points, p)
 		}
 		for _, limit := range r.Limits {
-			next.spent[limit.Name] = limit.Spent
+			next.spent[limitID(status, &limit)] = limit.Spent
 		}
 	}
 	for name, spent := range next.spent {
@@ -152,18 +155,18 @@ func (s sample) advance(status *policy.Status) (frame, sample) {
 	return f, next
 }
 
+// limitID leaves out the service, whose name is part of a cluster limit's.
+func limitID(status *policy.Status, limit *policy.LimitStatus) string {
+	if limit.Scope == policy.ClusterWide {
+		return strings.TrimPrefix(limit.Name, status.Service)
+	}
+	return limit.Name
+}
+
 func (m mark) advance(r *policy.RouteStatus, now time.Time) (point, mark) {
-	if m.route == nil {
-		m.route = new(r.Route)
-	}
-	counts, calls := tallyOf(r)
-	p := point{route: m.route, counts: counts.minus(&m.counts), inFlight: uint32(r.InFlight), breaker: levelOf(r.Breaker)}
-	// A count that fell shows as a huge difference: the engine dropped the
-	// route as idle, and it has started again.
-	if calls < m.calls || slices.Max(p.counts[:]) > 1<<31 {
-		p.counts = counts
-	}
-	m.counts, m.calls = counts, calls
+	counts := tallyOf(r)
+	p := point{route: r.ID, counts: counts.minus(&m.counts), inFlight: uint32(r.InFlight), breaker: levelOf(r.Breaker)}
+	m.counts = counts
 	if p.counts.sent() > 0 {
 		p.p50, p.p99 = millis(r.P50), millis(r.P99)
 		m.usual, m.ended, m.held = learn(m.usual, r.P50), now, r.InFlight

@@ -8,25 +8,27 @@ import (
 
 // An engine gets into these states only with a full table, or after days.
 func TestCountsThatRestartWrapOrShareAName(t *testing.T) {
-	for name, c := range map[string]struct {
-		before, after []uint64
-		want          uint32
-	}{
-		"restart": {[]uint64{500}, []uint64{7}, 7},
-		"wrap":    {[]uint64{1<<32 - 3}, []uint64{1<<32 + 4}, 7},
-		"shared":  {[]uint64{500, 20}, []uint64{25, 502}, 7},
+	type callsByID = map[uint64]uint64
+	for name, c := range map[string]struct{ before, after callsByID }{
+		"restart": {callsByID{1: 500}, callsByID{2: 7}},
+		"wrap":    {callsByID{1: 1<<32 - 3}, callsByID{1: 1<<32 + 4}},
+		"shared":  {callsByID{1: 500, 2: 20}, callsByID{1: 502, 2: 25}},
 	} {
 		counts := c.before
 		h := newHistory(func() (s policy.Status) {
-			for _, n := range counts {
-				s.Routes = append(s.Routes, policy.RouteStatus{Calls: map[policy.Outcome]uint64{policy.OutcomeSuccess: n}})
+			for id, n := range counts {
+				s.Routes = append(s.Routes, policy.RouteStatus{ID: id, Calls: map[policy.Outcome]uint64{policy.OutcomeSuccess: n}})
 			}
-			return merged(s)
+			return s
 		})
 		counts = c.after
 		h.add()
-		if points := h.frames[0].points; len(points) != 1 || points[0].counts.calls() != c.want {
-			t.Errorf("%s: got %v, want %d calls", name, points, c.want)
+		var all tally
+		for _, p := range h.frames[0].points {
+			all.add(&p.counts)
+		}
+		if all.calls() != 7 {
+			t.Errorf("%s: got %d calls, want 7", name, all.calls())
 		}
 	}
 }

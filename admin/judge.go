@@ -30,6 +30,7 @@ const (
 	// lifted is for calls that were refused by something that has since ended.
 	lifted
 	recovering
+	waiting
 	pinned
 	declined
 	refusing
@@ -40,7 +41,7 @@ const (
 )
 
 func (t trouble) String() string {
-	return [...]string{"", "shadow", "lifted", "recovering", "pinned", "declined", "refusing", "slow", "stalled", "failing", "tripped"}[t]
+	return [...]string{"", "shadow", "lifted", "recovering", "waiting", "pinned", "declined", "refusing", "slow", "stalled", "failing", "tripped"}[t]
 }
 
 // judge weighs each method by itself, or a busy healthy one would hide a quiet
@@ -71,6 +72,8 @@ func judge(v *view, m *method) (trouble, severity) {
 		return declined, warning
 	case refusals != healthy:
 		return refusing, refusals
+	case m.Waiting >= minCalls:
+		return waiting, notice
 	case level == ramping:
 		return recovering, notice
 	case m.Direction == policy.Outbound && t[clientErrors] >= minCalls && t[okCalls] == 0:
@@ -123,7 +126,7 @@ func refusalFor(reason policy.Reason) refusal {
 	case policy.BulkheadFull:
 		return refusal{"has filled its bulkhead", critical}
 	case policy.Throttled:
-		return refusal{"says that it is overloaded", critical}
+		return refusal{"is overloaded or not answering", critical}
 	case policy.DeadlineTooShort:
 		return refusal{"gets calls with no time left", warning}
 	case policy.SwitchedOff:
@@ -163,7 +166,7 @@ func standingReasons(v *view, m *method) []policy.Reason {
 		case policy.ReadOnly:
 			return !v.status.ReadOnly
 		case policy.RateLimited:
-			return len(m.RouteStatus.Limits) == 0
+			return len(refusingLimits(v, m)) == 0
 		case policy.BulkheadFull:
 			return m.Bulkhead == nil
 		}

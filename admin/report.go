@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spillway/spillway/observe"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -35,6 +36,12 @@ type report struct {
 	GroupCount  int      `json:"group_count"`
 	MethodCount int      `json:"method_count"`
 	Groups      []*group `json:"groups"`
+	// Limits holds those with recent keys, each once, and LimitCount counts them.
+	LimitCount int          `json:"limit_count"`
+	Limits     []keyedLimit `json:"limits"`
+	// Replicas hides those of Status, and PlaceCount counts its groups, listed or not.
+	Replicas   []replicaGroup `json:"replicas"`
+	PlaceCount int            `json:"place_count"`
 }
 
 // identity tells one engine's page from another's.
@@ -90,16 +97,11 @@ type method struct {
 	trouble  trouble
 }
 
-type limitUse struct {
-	policy.LimitStatus
-	UsedPerSecond float32 `json:"used_per_second"`
-}
-
 // selection is the part of a report that was asked for.
 type selection struct {
-	filter          string
-	groups, methods int
-	series          bool
+	filter                                    string
+	groups, methods, limits, places, replicas int
+	series                                    bool
 }
 
 // matches looks for every word of the filter among a method's names. A filter
@@ -120,16 +122,22 @@ func (s selection) matches(m *method) bool {
 func newReport(v *view, want selection) *report {
 	methods := methodsOf(v)
 	groups := groupsOf(methods)
+	replicas := replicasOf(&v.status)
 	// Findings cover everything: a filter must not hide an outage.
 	r := &report{
-		Format: 1, Status: v.status, Findings: findings(v, groups), Alterations: v.settings.inForce(v.status.At),
-		Traffic: trafficOf(v, methods), Reasons: reasons[:], Times: []int64{}, ShedderLevel: []float32{},
+		Format: 1, Status: v.status, Findings: findings(v, groups, replicas), Alterations: v.settings.inForce(v.status.At),
+		Traffic: trafficOf(v, methods), Reasons: observe.Reasons[:], Times: []int64{}, ShedderLevel: []float32{},
 	}
 	if want.filter != "" {
 		methods = slices.DeleteFunc(methods, func(m *method) bool { return !want.matches(m) })
 		groups = groupsOf(methods)
 	}
 	r.GroupCount, r.MethodCount, r.Groups = len(groups), len(methods), first(groups, want.groups)
+	r.LimitCount, r.Limits = limitsOf(v, methods, want.limits)
+	r.PlaceCount, r.Replicas = len(replicas), first(replicas, want.places)
+	for i := range r.Replicas {
+		r.Replicas[i].Replicas = first(r.Replicas[i].Replicas, want.replicas)
+	}
 	if want.series {
 		for _, f := range v.frames {
 			r.Times = append(r.Times, f.to.UnixMilli())
@@ -163,14 +171,14 @@ func trafficOf(v *view, methods []*method) traffic {
 // methodsOf judges every route, and puts the worst first.
 func methodsOf(v *view) []*method {
 	methods := make([]*method, len(v.status.Routes))
-	byRoute := make(map[policy.Route]*method, len(methods))
+	byRoute := make(map[uint64]*method, len(methods))
 	for i, r := range v.status.Routes {
-		methods[i] = &method{RouteStatus: r, Name: methodName(r.Route), mark: v.routes[r.Route], rule: v.settings.rules[ruleKey{r.Direction, r.Rule}]}
-		byRoute[r.Route] = methods[i]
+		methods[i] = &method{RouteStatus: r, Name: methodName(r.Route), mark: v.routes[r.ID], rule: v.settings.rules[ruleKey{r.Direction, r.Rule}]}
+		byRoute[r.ID] = methods[i]
 	}
 	for _, f := range v.recent {
 		for i := range f.points {
-			m := byRoute[*f.points[i].route]
+			m := byRoute[f.points[i].route]
 			if m != nil {
 				m.recent.add(&f.points[i].counts)
 			}
@@ -194,11 +202,8 @@ func methodName(r policy.Route) string { return strings.TrimSpace(r.Method + " "
 func (m *method) measure(v *view) {
 	m.PerSecond = m.recent.rates(v.seconds())
 	for _, limit := range m.RouteStatus.Limits {
-		var spent uint64
-		for _, f := range v.recent {
-			spent += f.spent[limit.Name]
-		}
-		m.Limits = append(m.Limits, limitUse{limit, rounded(float64(spent) / v.seconds())})
+		limit.Keys = nil // The report lists them once.
+		m.Limits = append(m.Limits, useOf(v, limit))
 	}
 }
 
@@ -247,11 +252,11 @@ func groupName(key groupKey) string {
 // chart fills in the groups' series. Counts and calls in flight add up over
 // the methods; latency and the breaker are those of the worst one.
 func chart(v *view, groups []*group) {
-	owner := map[*policy.Route]*group{}
+	owner := map[uint64]*group{}
 	for _, g := range groups {
 		g.Series = map[string][]float32{}
 		for _, m := range g.Methods {
-			owner[m.mark.route] = g
+			owner[m.ID] = g
 		}
 	}
 	for i, f := range v.frames {
@@ -276,7 +281,7 @@ func chart(v *view, groups []*group) {
 	}
 }
 
-func (f *frame) sumBy(owner map[*policy.Route]*group) map[*group]*point {
+func (f *frame) sumBy(owner map[uint64]*group) map[*group]*point {
 	sums := map[*group]*point{}
 	for i := range f.points {
 		p := &f.points[i]

@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/spillway/spillway/observe"
 	"github.com/spillway/spillway/policy"
 )
-
-var reasons = [...]policy.Reason{
-	policy.BreakerOpen, policy.RateLimited, policy.Overloaded, policy.BulkheadFull,
-	policy.Throttled, policy.DeadlineTooShort, policy.SwitchedOff, policy.ReadOnly, policy.OutOfOrder,
-}
 
 // The places in a tally. The reasons follow, in their order.
 const (
@@ -32,22 +28,20 @@ var tallyNames = [firstReason]string{"ok", "client_errors", "errors", "other", "
 
 // tally holds a route's counts in little room. They wrap, which does no harm
 // to the differences that are taken of them.
-type tally [firstReason + len(reasons)]uint32
+type tally [firstReason + len(observe.Reasons)]uint32
 
 func tallyName(place int) string {
 	if place < firstReason {
 		return tallyNames[place]
 	}
-	return string(reasons[place-firstReason])
+	return string(observe.Reasons[place-firstReason])
 }
 
-// tallyOf also returns the whole count of calls, which does not wrap.
-func tallyOf(r *policy.RouteStatus) (t tally, calls uint64) {
+func tallyOf(r *policy.RouteStatus) (t tally) {
 	for outcome, n := range r.Calls {
-		calls += n
 		t[placeOf(outcome)] += uint32(n)
 	}
-	for i, reason := range reasons {
+	for i, reason := range observe.Reasons {
 		t[firstReason+i] = uint32(r.Rejects[reason])
 	}
 	for _, n := range r.Shadowed {
@@ -58,7 +52,7 @@ func tallyOf(r *policy.RouteStatus) (t tally, calls uint64) {
 	}
 	t[retries], t[faults] = uint32(r.Retries), uint32(r.Faults)
 	t[ignoredCalls] = uint32(r.Calls[policy.OutcomeIgnored])
-	return t, calls
+	return t
 }
 
 func placeOf(outcome policy.Outcome) int {
@@ -97,12 +91,12 @@ func (t *tally) calls() uint32 { return t.sent() + t[rejectedCalls] }
 func (t *tally) harmed() uint32 { return t[errorCalls] + t[rejectedCalls] }
 
 func (t *tally) refused(reason policy.Reason) uint32 {
-	return t[firstReason+slices.Index(reasons[:], reason)]
+	return t[firstReason+slices.Index(observe.Reasons[:], reason)]
 }
 
 // reasons lists why calls were refused, the commonest first.
 func (t *tally) reasons() (found []policy.Reason) {
-	for i, reason := range reasons {
+	for i, reason := range observe.Reasons {
 		if t[firstReason+i] > 0 {
 			found = append(found, reason)
 		}

@@ -41,6 +41,9 @@ type Config struct {
 	Outbound Section `yaml:"outbound"`
 	// Overrides scale limits for a time.
 	Overrides []Override `yaml:"overrides"`
+	// ShowKeys lists the keys whose values the status page may show. Any other,
+	// but for addresses and callers' names, is shown by a hash.
+	ShowKeys []Key `yaml:"show_keys"`
 	// Accept lists the findings of `spillway check` that are no fault.
 	Accept []Accept `yaml:"accept"`
 

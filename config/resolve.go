@@ -36,6 +36,7 @@ func (c Config) Resolved() Config {
 	for i := range c.Overrides {
 		c.Overrides[i].Rules = slices.Clone(c.Overrides[i].Rules)
 	}
+	c.ShowKeys = slices.Clone(c.ShowKeys)
 	c.Accept = slices.Clone(c.Accept)
 	for i := range c.Accept {
 		c.Accept[i].Rules = slices.Clone(c.Accept[i].Rules)

@@ -95,6 +95,7 @@ func (c Config) findProblems(env Environment, problems *decode.Faults) {
 	for i, o := range c.Overrides {
 		v.override(keys.Item("overrides", i), o)
 	}
+	v.shownKeys(c.ShowKeys)
 	for i, a := range c.Accept {
 		v.accept(keys.Item("accept", i), a)
 	}

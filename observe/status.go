@@ -24,6 +24,8 @@ type Status struct {
 	Routes []RouteStatus `json:"routes"`
 	// Replicas holds the targets whose calls are balanced, and their places to fail over to.
 	Replicas []ReplicaGroup `json:"replicas,omitempty"`
+	// Unmatched lists the rules that look mistyped.
+	Unmatched []UnmatchedRule `json:"unmatched,omitempty"`
 	// Trips holds the latest hundred, newest first.
 	Trips []Trip `json:"trips"`
 }
@@ -53,7 +55,7 @@ type ShedderStatus struct {
 
 // TenantStatus is one tenant's part in an overload, over the last few seconds.
 type TenantStatus struct {
-	// Name is an address or a caller's name. Any other key is shown by a hash.
+	// Name is as in KeyStatus.
 	Name string `json:"name"`
 	// Used and Wanted are its shares of time in service and of demand, from 0 to 1.
 	Used    float64 `json:"used"`
@@ -98,6 +100,9 @@ type Route struct {
 
 // RouteStatus holds the counts and state of one route.
 type RouteStatus struct {
+	// ID stays the same when a reload renames the route's rule or service, and is
+	// new when its counts start again.
+	ID uint64 `json:"id"`
 	Route
 	// Calls, Rejects, Shadowed and Fallbacks omit zero counts.
 	Calls     map[Outcome]uint64      `json:"calls"`
@@ -110,9 +115,10 @@ type RouteStatus struct {
 	InFlight  int                     `json:"in_flight"`
 	// Waiting is the calls queued for a limit.
 	Waiting int `json:"waiting"`
-	// P50 and P99 are the latency of recent attempts that were not refused.
-	P50 time.Duration `json:"p50_ns"`
-	P99 time.Duration `json:"p99_ns"`
+	// P50, P99 and P999 are the latency of recent attempts that were not refused.
+	P50  time.Duration `json:"p50_ns"`
+	P99  time.Duration `json:"p99_ns"`
+	P999 time.Duration `json:"p999_ns"`
 	// Breaker is empty for a route without one. Forced marks a pinned state.
 	Breaker  BreakerState    `json:"breaker,omitempty"`
 	Forced   bool            `json:"forced,omitempty"`
@@ -121,6 +127,8 @@ type RouteStatus struct {
 	// endpoints, it is the one that refuses most.
 	Concurrency *ConcurrencyStatus `json:"concurrency,omitempty"`
 	Limits      []LimitStatus      `json:"limits,omitempty"`
+	// NotQueued is zero unless a write has failed and could not be queued.
+	NotQueued NotQueued `json:"not_queued,omitzero"`
 }
 
 // BulkheadStatus is a bulkhead's use. With per, it is that of the fullest key.
@@ -128,19 +136,6 @@ type BulkheadStatus struct {
 	Pool  string `json:"pool,omitempty"`
 	Max   int    `json:"max"`
 	InUse int    `json:"in_use"`
-}
-
-// LimitStatus is the use of a limit that applies to a route.
-type LimitStatus struct {
-	// Name is the same for routes that share the limit.
-	Name string `json:"name"`
-	// PerSecond is the rate in force, overrides included.
-	PerSecond float64 `json:"per_second"`
-	// Keyed says that each client has that rate, while Spent covers them all.
-	Keyed bool         `json:"keyed"`
-	Scope config.Scope `json:"scope"`
-	// Spent counts the tokens that this instance has taken.
-	Spent uint64 `json:"spent"`
 }
 
 // Trip is one opening of a breaker.

@@ -132,7 +132,7 @@ func TestATripIsTheFirstThingOnThePage(t *testing.T) {
 	b.await(".group .head", "catalog")
 	b.await(".group figure:nth-child(2) .legend", "breaker open")
 	b.await(".group figure:nth-child(3) .legend", "p99")
-	b.await(".group table", "of 40 in bulkhead")
+	b.await(".group table", "of 40 left")
 	b.await("#trips", "shop.Catalog/Product")
 	b.await("#alterations", "spring-sale")
 	if *screenshot != "" {

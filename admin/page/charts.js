@@ -3,6 +3,7 @@
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const number = (n = 0) => compact.format(n >= 10 ? Math.round(n) : n >= 0.1 ? Math.round(n * 10) / 10 : n);
 const millis = (ms) => (ms >= 1000 ? `${number(ms / 1000)} s` : `${number(ms)} ms`);
+const share = (ratio) => (ratio > 0 && ratio < 0.01 ? "<1%" : `${Math.round(100 * ratio)}%`);
 const words = (name) => name.replaceAll("_", " ");
 
 const callLayers = [

@@ -5,6 +5,7 @@ const total = (rates) => callLayers.reduce((sum, { key }) => sum + (rates[key] ?
 const chip = (tone, text) => el("span", { class: `chip ${tone}` }, text);
 const toned = (tone, value) => el("span", value ? { class: `toned ${tone}` } : {}, number(value));
 const plural = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+const latency = (ns) => (ns ? millis(ns / 1e6) : "–");
 const button = (click, attributes, ...children) => el("button", { type: "button", click, ...attributes }, children);
 const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23", timeZoneName: "short" });
 
@@ -69,6 +70,11 @@ function drawAlterations() {
     more("alterations", alterations.length));
 }
 
+function shedding({ level, waiting }) {
+  const chips = [level >= 0.005 && chip("critical", `refusing ${share(level)}`), waiting > 0 && chip("notice", `${number(waiting)} waiting`)];
+  return chips.some(Boolean) ? chips : "Not shedding";
+}
+
 function drawTiles() {
   const tile = (title, value, detail, extra) => el("div", { class: "card tile", "data-key": title },
     el("h3", {}, title), el("div", { class: "value" }, value), el("div", { class: "dim" }, detail), extra);
@@ -77,33 +83,49 @@ function drawTiles() {
   show("tiles",
     tile("Policy", [`${policy.version} `, policy.error && chip("warning", `reload refused ${ago(policy.error_at)}`)],
       `${policy.source}, applied ${ago(policy.since)}`),
-    tile("Shedder", shedder.level >= 0.005 ? chip("critical", `refusing ${Math.round(100 * shedder.level)}%`) : "Not shedding",
-      shedder.limit ? `allows ${plural(shedder.limit, "call")} in flight` : "no bound on calls in flight",
+    tile("Load shedding", shedding(shedder),
+      shedder.limit ? `allows ${plural(shedder.limit, "call")} in flight` : shedder.waiting ? "the limit is rising" : "no call is held back",
       plot({ level: report.shedder_level }, [{ key: "level", color: "#d9363c" }], { top: 1 }).svg),
     tile("Cluster store", !store ? "None" : store.error ? chip("critical", "away") : chip("ok", "healthy"),
       !store ? "every limit is local" : store.error || plural(store.instances, "instance")),
     tile("Switches", switches.length ? switches : "None", report.read_only ? chip("warning", "read-only") : "writes are allowed"));
 }
 
-function use(used, max, text, title) {
-  return el("div", { title }, max > 0 && el("meter", { value: used, max, low: 0.8 * max, high: 0.98 * max, optimum: 0 }), text);
+// A meter shows what is left. It is red only while its limit refuses.
+function meter(left, size, refusing) {
+  const tone = refusing ? "critical" : left < 0.2 * size ? "warning" : "ok";
+  return shape("svg", { class: `meter ${tone}`, role: "meter", "aria-label": "Left", "aria-valuenow": left, "aria-valuemax": size },
+    shape("rect", { width: `${(100 * left) / size}%`, height: "100%" }));
 }
 
-function limitsOf({ limits = [], bulkhead, waiting }) {
-  const rows = limits.map(({ name, keyed, scope, per_second: rate, used_per_second: used }) => {
-    const [scale, unit] = rate < 1 ? [60, "/min"] : [1, "/s"];
-    const allowed = number(scale * rate) + unit;
-    const where = scope === "cluster" ? " across the cluster" : "";
-    // What all clients use cannot be set against what each one is allowed.
-    return keyed ? use(used, 0, `${number(used)}/s; ${allowed} per key${where}`, name) : use(used, rate, `${number(scale * used)} of ${allowed}${where}`, name);
-  });
-  if (bulkhead) rows.push(use(bulkhead.in_use, bulkhead.max, `${bulkhead.in_use} of ${bulkhead.max} in ${bulkhead.pool ? `pool ${bulkhead.pool}` : "bulkhead"}`, "bulkhead"));
-  if (waiting) rows.push(`${waiting} waiting`);
+function refusalChip({ refusing, refused_at: at, shadow }) {
+  if (refusing) return shadow ? chip("notice", "would refuse") : chip("critical", "refusing");
+  return Date.parse(report.at) - Date.parse(at) < 60000 && chip("notice", `${shadow ? "would have refused" : "refused"} ${ago(at)}`);
+}
+
+function limitRow(limit) {
+  const { room, label, keyed, refusing, shadow, used_per_second: used } = limit;
+  const left = room ? `${number(room.left)} of ${number(room.size)} left${keyed ? " for the busiest key" : ""}` : `${number(used)}/s from this instance`;
+  return el("div", { class: "limit", title: limit.name },
+    room && meter(room.left, room.size, refusing && !shadow), el("b", {}, label), ` ${left} `, refusalChip(limit));
+}
+
+function limitsOf({ limits = [], bulkhead, concurrency, waiting }) {
+  const rows = limits.map(limitRow);
+  if (bulkhead) {
+    const left = Math.max(0, bulkhead.max - bulkhead.in_use);
+    rows.push(el("div", { class: "limit" }, meter(left, bulkhead.max, left === 0),
+      el("b", {}, bulkhead.pool ? `pool ${bulkhead.pool}` : "bulkhead"), ` ${left} of ${bulkhead.max} left`));
+  }
+  if (concurrency) {
+    rows.push(el("div", {}, el("b", {}, "concurrency limit"), ` ${concurrency.limit || "rising"} `,
+      concurrency.refused >= 0.005 && chip("critical", `refusing ${share(concurrency.refused)}`)));
+  }
+  if (waiting) rows.push(el("div", {}, `${number(waiting)} waiting`));
   return rows;
 }
 
 function groupBody(g) {
-  const latency = (ns) => (ns ? millis(ns / 1e6) : "–");
   return [
     el("div", { class: "charts" },
       chart("Calls and errors a second", g.series, callLayers),
@@ -122,9 +144,15 @@ function groupBody(g) {
   ];
 }
 
+// A group that opened by itself must not close under someone who is reading its table.
+function isBeingRead(id) {
+  const methods = [...$("groups").children].find((card) => card.dataset.key === id)?.querySelector(".scroll");
+  return Boolean(methods?.scrollLeft || methods?.contains(document.activeElement));
+}
+
 function groupCard(g, index) {
   const id = groupID(g);
-  const open = view.toggled.get(id) ?? (index === 0 || (index < 4 && g.severity === "critical"));
+  const open = view.toggled.get(id) ?? (index === 0 || (index < 4 && g.severity === "critical") || isBeingRead(id));
   const figure = (value, unit) => el("span", { class: "number" }, value, el("span", { class: "dim" }, ` ${unit}`));
   const about = [g.direction, g.target !== g.name && g.target, plural(g.method_count, "method")];
   return el("div", { class: `card group ${g.severity}`, "data-key": id },
@@ -146,6 +174,48 @@ function drawGroups() {
     more("groups", report.group_count));
 }
 
+function tableCard(key, title, about, headings, rows, footer) {
+  return el("div", { class: "card", "data-key": key },
+    el("h3", { class: "note" }, title, el("span", { class: "dim" }, ` ${about}`)), table(headings, rows), footer);
+}
+
+function limitKeys(limit) {
+  const others = limit.methods > 1 ? ` and ${plural(limit.methods - 1, "other method")}` : "";
+  return tableCard(limit.name, [refusalChip(limit), limit.label], limit.covers + others, [limit.keyed ? "Key" : "Caller", "Share of calls", limit.shadow ? "Would be refused" : "Refused"],
+    limit.keys.map((k) => ({ key: k.name, cells: [k.name, share(k.share), el("span", k.refused ? { class: "toned warning" } : {}, share(k.refused))] })));
+}
+
+function tenantsCard(tenants) {
+  return tableCard("fair queue", "The fair queue", "while calls are held back", ["Caller", "Demand", "Served", "Waiting", "Refused/s"],
+    tenants.map((t) => ({ key: t.name, cells: [t.name, share(t.wanted), share(t.used), number(t.waiting), toned("warning", t.refused_per_second)] })));
+}
+
+function drawKeys() {
+  const { tenants } = report.shedder;
+  const cards = [tenants && tenantsCard(tenants), ...report.limits.map(limitKeys)].filter(Boolean);
+  $("who").hidden = cards.length === 0;
+  show("keys", cards, more("limits", report.limit_count));
+}
+
+function replicaChip(state) {
+  return chip({ serving: "ok", warming: "notice", slow: "warning" }[state] ?? "critical", state);
+}
+
+function placeCard({ target, place, state, states, replicas }) {
+  const about = Object.entries(states).map(([name, count]) => `${count} ${name}`).join(", ");
+  return tableCard(`${target} ${place}`, [replicaChip(state), place], place === target ? about : `failover for ${target}; ${about}`,
+    ["Replica", "State", "Latency", "In flight", "Calls", "Failures", "Ejections"],
+    replicas.map((r) => ({ key: r.address, cells: [
+      r.address, replicaChip(r.state), latency(r.latency_ns), number(r.in_flight), number(r.calls), number(r.failures), number(r.ejections),
+    ] })),
+    more("replicas", Object.values(states).reduce((sum, count) => sum + count)));
+}
+
+function drawReplicas() {
+  $("where").hidden = report.place_count === 0;
+  show("replicas", report.replicas.map(placeCard), more("places", report.place_count));
+}
+
 function drawTrips() {
   const trips = report.trips ?? [];
   if (!trips.length) return show("trips", el("p", { class: "note dim" }, "No breaker has opened."));
@@ -163,5 +233,7 @@ function drawReport() {
   drawAlterations();
   drawTiles();
   drawGroups();
+  drawReplicas();
+  drawKeys();
   drawTrips();
 }

@@ -4,7 +4,7 @@ const everyMillis = 1000;
 // An answer that is this late makes the page say that it is out of date.
 const lateMillis = 1500;
 const giveUpMillis = 10000;
-const firstShown = { groups: 20, methods: 8, findings: 4, alterations: 12, trips: 5 };
+const firstShown = { groups: 20, methods: 8, limits: 6, places: 6, replicas: 8, findings: 4, alterations: 12, trips: 5 };
 
 let view = viewInAddress();
 let report, policyShown, pending, nextTimer, lateTimer;
@@ -68,7 +68,8 @@ async function load(signal) {
   // Other parameters stay, in case a proxy in front needs them.
   const url = new URL(location.origin + location.pathname + location.search);
   const policy = report && policyShown === report.policy.since ? "no" : "yes";
-  for (const [name, value] of Object.entries({ format: "json", q: view.filter, groups: view.shown.groups, methods: view.shown.methods, policy })) {
+  const { groups, methods, limits, places, replicas } = view.shown;
+  for (const [name, value] of Object.entries({ format: "json", q: view.filter, groups, methods, limits, places, replicas, policy })) {
     url.searchParams.set(name, value);
   }
   const response = await fetch(url, { signal: AbortSignal.any([signal, AbortSignal.timeout(giveUpMillis)]) });

@@ -70,7 +70,7 @@ func (c *statusCommand) Run(ctx context.Context, con *console) error {
 	// verdict is that of the last whole reading.
 	verdict := errors.New("stopped before the instances were read")
 	for {
-		readings := reader.Read(ctx, url.Values{"groups": {"0"}, "policy": {"no"}, "series": {"no"}})
+		readings := reader.Read(ctx, url.Values{"groups": {"0"}, "limits": {"0"}, "places": {"0"}, "policy": {"no"}, "series": {"no"}})
 		if ctx.Err() != nil {
 			return verdict
 		}

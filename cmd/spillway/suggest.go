@@ -136,7 +136,7 @@ func (w *watcher) watch(ctx context.Context, length time.Duration, con *console)
 }
 
 func (w *watcher) read(ctx context.Context) []fleet.Reading {
-	return w.reader.Read(ctx, url.Values{"policy": {"no"}, "series": {"no"}})
+	return w.reader.Read(ctx, url.Values{"limits": {"0"}, "places": {"0"}, "policy": {"no"}, "series": {"no"}})
 }
 
 // begin settles which service is watched.

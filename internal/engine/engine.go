@@ -20,6 +20,7 @@ import (
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/engine/replicas"
 	"github.com/spillway/spillway/internal/engine/route"
+	"github.com/spillway/spillway/internal/engine/unmatched"
 	"github.com/spillway/spillway/internal/fallback"
 	"github.com/spillway/spillway/observe"
 )
@@ -43,12 +44,13 @@ type Engine struct {
 	clock   deadline.Clock
 	seed    maphash.Seed
 
-	routes   *route.Table
-	meters   *ratelimit.Meters
-	queues   *queueing.Watcher
-	answers  *fallback.Cache
-	flights  *fallback.Flights
-	replicas replicas.List
+	routes    *route.Table
+	meters    *ratelimit.Meters
+	unmatched unmatched.Watch
+	queues    *queueing.Watcher
+	answers   *fallback.Cache
+	flights   *fallback.Flights
+	replicas  replicas.List
 
 	life      context.Context
 	end       context.CancelFunc
@@ -75,7 +77,8 @@ func (e *Engine) Init(options Options) {
 		Clock: &e.clock, Cost: options.Cost, Store: options.Store, Stopped: e.life.Done(), StoreChanged: e.reportStore,
 		Quotas: options.Quotas.Cached(e.life, options.Log),
 	})
-	e.routes = route.NewTable(&e.clock, e.meters, options.Keys)
+	e.routes = route.NewTable(&e.clock, e.meters, options.Keys, e.unmatched.Changed)
+	e.unmatched = unmatched.Watch{Routes: e.routes.Names, Log: options.Log, Policy: func() *config.Config { return &e.Policy().Config }}
 	e.answers, e.flights = fallback.NewCache(options.StaleBytes), fallback.NewFlights()
 	e.checks = map[config.Protocol]func(config.Config) error{}
 }
@@ -108,6 +111,7 @@ func (e *Engine) Close() {
 func (e *Engine) Abort() {
 	e.end()
 	e.running.Wait()
+	e.unmatched.Stop()
 	e.reloading.Lock()
 	e.stopWatchingOverrides()
 	e.reloading.Unlock()

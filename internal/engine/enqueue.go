@@ -104,6 +104,7 @@ func (x *outbound[Q, A]) enqueue() contract.Reply[A] {
 		return contract.Reply[A]{}
 	}
 	if err := x.store(write, write.Own()); err != nil {
+		x.plan.State.NotQueued.Store(&observe.NotQueued{At: time.Now(), Why: err.Error()})
 		x.engine.warn(x.plan, "spillway: a call was not queued, and its caller got the original error", "error", err)
 		return contract.Reply[A]{}
 	}

@@ -77,6 +77,7 @@ func (e *Engine) install(cfg config.Config, origin Origin) error {
 	}
 	now := time.Now()
 	e.watchOverrides(e.routes.Publish(cfg, resolved, now), now)
+	e.unmatched.Changed()
 
 	e.historyMu.Lock()
 	defer e.historyMu.Unlock()

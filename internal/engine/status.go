@@ -28,9 +28,11 @@ func (e *Engine) Status() observe.Status {
 			s.Store.Error = health.Err.Error()
 		}
 	}
+	s.Unmatched = e.unmatched.Found()
+	limits := e.meters.Read(now)
 	for plan := range e.routes.All() {
 		if !plan.Exempt {
-			s.Routes = append(s.Routes, plan.Status(now))
+			s.Routes = append(s.Routes, plan.Status(now, limits))
 		}
 	}
 	slices.SortFunc(s.Routes, func(a, b observe.RouteStatus) int {

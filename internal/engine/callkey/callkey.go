@@ -42,8 +42,10 @@ type Funcs map[string]func(context.Context, contract.Call) string
 
 // Settings are what is the same for all the calls of a route.
 type Settings struct {
-	Trust   *config.Trust
-	Funcs   Funcs
+	Trust *config.Trust
+	Funcs Funcs
+	// Shown are the keys that AppendName does not hash.
+	Shown   []Key
 	Rule    string
 	Inbound bool
 	// Pattern is the route's path pattern, if it has one.

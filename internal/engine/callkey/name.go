@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/netip"
+	"slices"
 
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/wire/clientaddr"
@@ -14,7 +15,7 @@ const hashBytes = 4
 
 // AppendName adds a name for the call's values for keys, which is safe to show.
 // Addresses and callers' names stand as they are. Any other value may be a secret,
-// so it is named by its hash.
+// so it is named by its hash, unless the policy shows it.
 func (c *Call) AppendName(to []byte, keys []Key) []byte {
 	for i, key := range keys {
 		if i > 0 {
@@ -27,7 +28,7 @@ func (c *Call) AppendName(to []byte, keys []Key) []byte {
 		switch {
 		case value == "":
 			to = appendAddress(to, c.Client())
-		case key.Kind == config.PerCaller || key.Kind == config.PerMethod || key.Kind == config.PerRule:
+		case key.Kind == config.PerCaller, key.Kind == config.PerMethod, key.Kind == config.PerRule, slices.Contains(c.Settings.Shown, key):
 			to = append(to, value...)
 		default:
 			sum := sha256.Sum256([]byte(value))

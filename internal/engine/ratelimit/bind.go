@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/stats"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -19,6 +20,8 @@ type Bound struct {
 	seed  uint64
 	// Meter stays alive for as long as anyone holds it.
 	Meter *Meter
+	// heaviest is nil if there is nothing to tell its calls apart by.
+	heaviest *stats.Heaviest
 }
 
 // Bind puts a route's limits in the order that calls meet them: the narrowest
@@ -48,6 +51,10 @@ func (m *Meters) bind(route *observe.Route, l *Limit, nameRule bool) Bound {
 		name += " [" + strings.Join(strings.Fields(route.Method+" "+route.Target+" "+route.Pattern), " ") + "]"
 	}
 	b := Bound{limit: l, name: name, seed: maphash.String(m.seed, name), Meter: m.named.Get(name)}
+	if len(l.keys) > 0 || route.Direction == config.Inbound {
+		// Names that were kept must go when the policy stops showing them.
+		b.heaviest = m.heaviest.Get(fmt.Sprint(name, l.shown))
+	}
 	if l.cluster {
 		b.name = route.Service + " " + name
 	}
@@ -71,15 +78,3 @@ func (l *Limit) width() (width int) {
 // Owed reports whether the route alone has spent from the limit, and must be
 // remembered for that.
 func (b Bound) Owed(now time.Duration) bool { return b.limit.perMethod && !b.Meter.Idle(now) }
-
-// Status returns the limit's use.
-func (b Bound) Status() observe.LimitStatus {
-	status := observe.LimitStatus{
-		Name: b.name, PerSecond: b.limit.base.spec.PerSecond, Keyed: len(b.limit.keys) > 0,
-		Scope: config.Local, Spent: b.Meter.spent.Load(),
-	}
-	if b.limit.cluster {
-		status.Scope = config.ClusterWide
-	}
-	return status
-}

@@ -20,11 +20,15 @@ type Limit struct {
 	name                                         string
 	perMethod, perRule, cluster, shadow, headers bool
 	// keys are the parts of Per that differ from call to call.
-	keys    []callkey.Key
+	keys []callkey.Key
+	// shown are those of keys whose values Status may show.
+	shown   []callkey.Key
 	tierKey callkey.Key
 	tiers   map[string]*allowance
 	// own is set if the program has rates for the keys that no tier lists.
 	own *ownRates
+	// label is what Status calls it.
+	label string
 	// base is the allowance of a call that has no tier.
 	base *allowance
 	// onFailure is what a cluster limit does while the store is away.
@@ -48,6 +52,8 @@ type Owner struct {
 	Scale   float64
 	Shadow  bool
 	Cluster config.Cluster
+	// Shown are the keys whose values Status may show.
+	Shown []callkey.Key
 	// Generation counts the policies before this one, and Before holds the owner's
 	// limits in the last.
 	Generation uint64
@@ -90,6 +96,8 @@ func (m *Meters) compile(l *config.Limit, owner *Owner) Limit {
 			c.keys = append(c.keys, callkey.Compile(key))
 		}
 	}
+	c.label = labelOf(l, c.base.rate)
+	c.shown = slices.DeleteFunc(slices.Clone(c.keys), func(k callkey.Key) bool { return !slices.Contains(owner.Shown, k) })
 	if len(l.Per) == 0 {
 		c.name += " all calls"
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/shared"
 	"github.com/spillway/spillway/internal/limit"
+	"github.com/spillway/spillway/internal/stats"
 )
 
 // Settings are what the limits need of their engine.
@@ -33,6 +34,7 @@ type Meters struct {
 	settings Settings
 	seed     maphash.Seed
 	named    shared.Registry[string, Meter]
+	heaviest shared.Registry[string, stats.Heaviest]
 	keyed    limit.Table
 	// storeFailed is when the store last failed, or 0 while it works.
 	storeFailed atomic.Int64
@@ -46,4 +48,6 @@ func New(settings Settings) *Meters { return &Meters{settings: settings, seed: m
 type Meter struct {
 	limit.Limiter
 	spent atomic.Uint64
+	// refusedAt is about when it last refused, or 0.
+	refusedAt atomic.Int64
 }

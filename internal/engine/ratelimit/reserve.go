@@ -63,7 +63,10 @@ func (m *Meters) Reserve(call *callkey.Call, limits []Bound, demand Demand, held
 		held = append(held, Reservation{})
 		earlier, r := held[:len(held)-1], &held[len(held)-1]
 		m.prepare(r, call, &limits[i], cost, demand)
-		switch verdict := m.take(r, call, demand); {
+		key := r.key // take forgets one that finds no room.
+		verdict := m.take(r, call, demand)
+		m.record(r.bound, key, call, !verdict.OK, demand.Now)
+		switch {
 		case !verdict.OK && shadow:
 			d.Shadowed, d.ShadowWait = true, verdict.Wait
 			held = m.RefundShadowed(earlier, demand.Now)

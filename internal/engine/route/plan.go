@@ -90,7 +90,8 @@ func (t *Table) bind(policy *Policy, kind kind, state *State) *Plan {
 	p := &Plan{
 		State: state, Policy: policy, Rule: rule, Info: info, key: k,
 		Keys: callkey.Settings{
-			Trust: &policy.Trust, Funcs: t.funcs, Rule: rule.Name, Inbound: kind.direction == config.Inbound, Pattern: scope.Pattern,
+			Trust: &policy.Trust, Funcs: t.funcs, Shown: policy.shown,
+			Rule: rule.Name, Inbound: kind.direction == config.Inbound, Pattern: scope.Pattern,
 		},
 		Limits:   t.meters.Bind(scope, rule.limits, policy.section(kind.direction).limits),
 		Bulkhead: t.bulkheadFor(kind, k, rule),

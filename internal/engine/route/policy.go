@@ -7,6 +7,7 @@ import (
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/engine/callkey"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/internal/match"
 )
@@ -22,6 +23,8 @@ type Policy struct {
 	// must be watched.
 	KeepsAnswers bool
 
+	// shown holds ShowKeys.
+	shown []callkey.Key
 	// generation counts the policies before it.
 	generation uint64
 	// limitsOf holds each owner's limits, for the next policy to take over.
@@ -52,7 +55,7 @@ type compiler struct {
 }
 
 func (t *Table) compile(written, resolved config.Config, now time.Time) *Policy {
-	p := &Policy{Config: resolved, Written: written, limitsOf: map[string][]ratelimit.Limit{}}
+	p := &Policy{Config: resolved, Written: written, shown: compileKeys(resolved.ShowKeys), limitsOf: map[string][]ratelimit.Limit{}}
 	c := compiler{next: p, last: t.Policy(), meters: t.meters}
 	if c.last != nil {
 		p.generation = c.last.generation + 1
@@ -116,7 +119,10 @@ func (c *compiler) limits(limits []config.Limit, name, rule string, shadow bool)
 	if len(limits) == 0 {
 		return nil
 	}
-	owner := ratelimit.Owner{Name: name, Scale: c.next.scale(rule), Shadow: shadow, Cluster: c.next.Cluster, Generation: c.next.generation}
+	owner := ratelimit.Owner{
+		Name: name, Scale: c.next.scale(rule), Shadow: shadow, Cluster: c.next.Cluster,
+		Shown: c.next.shown, Generation: c.next.generation,
+	}
 	if c.last != nil {
 		owner.Before = c.last.limitsOf[name]
 	}

@@ -13,6 +13,7 @@ import (
 // State is what is known of one route: one method on one target. It outlives any
 // policy.
 type State struct {
+	id   uint64
 	key  key
 	plan atomic.Pointer[Plan]
 	// swept is the count of calls at the last sweep.
@@ -28,6 +29,8 @@ type State struct {
 	// Unshared is set while its answers cannot be shared, so that reads do not
 	// wait for each other in vain.
 	Unshared atomic.Bool
+	// NotQueued is the last write that its queue did not take.
+	NotQueued atomic.Pointer[observe.NotQueued]
 	// NextWarning keeps warnings about this route from flooding the log.
 	NextWarning atomic.Int64
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/breaker"
+	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -24,10 +25,11 @@ var BreakerStates = [...]observe.BreakerState{
 }
 
 // Status returns the route's counts and state.
-func (p *Plan) Status(now time.Duration) observe.RouteStatus {
-	const median, tail = 0.5, 0.99
+func (p *Plan) Status(now time.Duration, limits ratelimit.Reading) observe.RouteStatus {
+	const median, tail, farTail = 0.5, 0.99, 0.999
 	c := &p.State.Counts
 	s := observe.RouteStatus{
+		ID:        p.State.id,
 		Route:     *p.Info,
 		Calls:     tally(Outcomes[:], c.Calls[:]),
 		Rejects:   tally(observe.Reasons[:], c.Rejects[:]),
@@ -39,8 +41,12 @@ func (p *Plan) Status(now time.Duration) observe.RouteStatus {
 	for _, n := range s.Rejects {
 		s.Calls[observe.OutcomeRejected] += n
 	}
+	if last := p.State.NotQueued.Load(); last != nil {
+		s.NotQueued = *last
+	}
 	s.P50, _ = p.State.Latency.Quantile(median, now)
 	s.P99, _ = p.State.Latency.Quantile(tail, now)
+	s.P999, _ = p.State.Latency.Quantile(farTail, now)
 
 	switch b := p.Rule.Breaker; {
 	case b != nil && b.Force == config.ForceOpen:
@@ -55,7 +61,7 @@ func (p *Plan) Status(now time.Duration) observe.RouteStatus {
 	}
 	s.Concurrency = p.loadStatus(now)
 	for _, l := range p.Limits {
-		s.Limits = append(s.Limits, l.Status())
+		s.Limits = append(s.Limits, limits.Status(l))
 	}
 	return s
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/spillway/spillway/internal/engine/shared"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/internal/match/endpoint"
+	"github.com/spillway/spillway/observe"
 )
 
 const (
@@ -46,6 +47,9 @@ type Table struct {
 	clock  *deadline.Clock
 	meters *ratelimit.Meters
 	funcs  callkey.Funcs
+	// added is told of each new route, and made counts them.
+	added func()
+	made  atomic.Uint64
 
 	// policy holds the settings. All below it is state, which outlives them.
 	policy         atomic.Pointer[Policy]
@@ -69,9 +73,9 @@ type routes struct {
 	shortcuts [256]atomic.Pointer[Plan]
 }
 
-// NewTable returns a table with no policy yet.
-func NewTable(clock *deadline.Clock, meters *ratelimit.Meters, funcs callkey.Funcs) *Table {
-	t := &Table{Server: concurrency.NewServer(), clock: clock, meters: meters, funcs: funcs, orphans: map[*ratelimit.Meter]bool{}}
+// NewTable returns a table with no policy yet. It calls added after each new route.
+func NewTable(clock *deadline.Clock, meters *ratelimit.Meters, funcs callkey.Funcs, added func()) *Table {
+	t := &Table{Server: concurrency.NewServer(), clock: clock, meters: meters, funcs: funcs, added: added, orphans: map[*ratelimit.Meter]bool{}}
 	t.endpoints.Keep = (*Endpoint).remembers
 	for i := range t.routes {
 		t.routes[i].kind, t.routes[i].states = kinds[i], xsync.NewMap[key, *State]()
@@ -132,6 +136,15 @@ func (t *Table) All() iter.Seq[*Plan] {
 	}
 }
 
+// Names yields the names of every route.
+func (t *Table) Names(yield func(*observe.Route) bool) {
+	for plan := range t.All() {
+		if !yield(plan.Info) {
+			return
+		}
+	}
+}
+
 func (t *Table) add(policy *Policy, routes *routes, k key, message contract.Message) *State {
 	if routes.states.Size() >= maxRoutes {
 		routes.sweep(t.clock.Now())
@@ -158,9 +171,11 @@ func (t *Table) add(policy *Policy, routes *routes, k key, message contract.Mess
 			return common
 		}
 	}
+	state.id = t.made.Add(1)
 	state.key = key{strings.Clone(k.target), strings.Clone(k.method), k.pattern, strings.Clone(k.name)}
 	t.bind(policy, routes.kind, state)
 	state, _ = routes.states.LoadOrStore(state.key, state)
+	t.added()
 	return state
 }
 

@@ -89,7 +89,7 @@ func (s *series) add(route *policy.RouteStatus, now totals, elapsed time.Duratio
 	s.sent += sent
 	s.failed += now.failed - s.last.failed
 	if sent > 0 {
-		s.tail = max(s.tail, route.P99)
+		s.tail = max(s.tail, route.P99, route.P999)
 	}
 	rate := float64(calls) / max(elapsed, time.Second).Seconds()
 	s.peakRate = max(s.peakRate, rate)
