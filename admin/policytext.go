@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -98,6 +99,11 @@ func wordOf(v reflect.Value) (string, bool) {
 			return "auto", true
 		}
 		return fmt.Sprint(value), true
+	case netip.Prefix:
+		if value == policy.Unix {
+			return "unix", true
+		}
+		return value.String(), true
 	case fmt.Stringer:
 		return value.String(), true
 	}

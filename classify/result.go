@@ -36,6 +36,8 @@ type Result struct {
 	// Unsent says that the call provably never left this process.
 	Unsent bool
 	Status Status
+	// Code is the gRPC code that an HTTP error stands for, as in Connect, or OK for none.
+	Code Status
 	Signals
 }
 

@@ -83,8 +83,8 @@ func TestConnect(t *testing.T) {
 			if got, err := call("Limited", "teapot"); got != "teapot" {
 				t.Errorf("%s: got %q, %v", name, got, err)
 			}
-			if _, err := call("Limited", "teapot"); connect.CodeOf(err) != connect.CodeUnavailable {
-				t.Errorf("%s: over the limit got %v, want the code that connect gives a 429", name, err)
+			if _, err := call("Limited", "teapot"); connect.CodeOf(err) != connect.CodeResourceExhausted {
+				t.Errorf("%s: over the limit got %v", name, err)
 			}
 			if _, err := call("Echo", "unicorn"); connect.CodeOf(err) != connect.CodeNotFound {
 				t.Errorf("%s: got %v, want the handler's code", name, err)

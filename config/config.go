@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/wire/clientaddr"
 )
 
 // Off turns off a duration, count, ratio or Toggle that would otherwise be
@@ -51,10 +52,17 @@ type Config struct {
 	origin *policyText
 }
 
+// Unix stands for every peer on a unix socket in a list of Trust. A policy file
+// writes it as `unix`.
+var Unix = clientaddr.UnixNetwork
+
 // Trust lists the networks whose headers are believed.
 type Trust struct {
-	// Proxies are the peers whose X-Forwarded-For is believed.
+	// Proxies are the peers whose Header is believed.
 	Proxies []netip.Prefix `yaml:"proxies"`
+	// Header is where those proxies write a client's address, as a list, one address
+	// or the fields of Forwarded. Default: X-Forwarded-For.
+	Header string `yaml:"header"`
 	// Peers are the clients that may name themselves and raise their priority.
 	Peers []netip.Prefix `yaml:"peers"`
 }
@@ -142,6 +150,8 @@ type Rule struct {
 
 	// Propagate sends the call's priority and Config.Service to the peer.
 	Propagate Toggle `yaml:"propagate" policy:"outbound"`
+	// ThirdParty keeps Spillway's own headers from the peer, whatever Propagate says.
+	ThirdParty Toggle `yaml:"third_party" policy:"outbound"`
 	// Idempotent says whether a call may be sent twice. Default: what its HTTP
 	// method, Idempotency-Key header or gRPC idempotency_level says.
 	Idempotent Toggle `yaml:"idempotent" policy:"outbound"`

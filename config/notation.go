@@ -64,7 +64,10 @@ func readValue(raw string, to reflect.Value, about keys.Key) (err error) {
 	case *time.Time:
 		*p, err = notation.Time(text)
 	case *netip.Prefix:
-		*p, err = notation.Network(text)
+		*p = Unix
+		if !strings.EqualFold(text, notation.Unix) {
+			*p, err = notation.Network(text)
+		}
 	case *Order:
 		*p = readOrder(text)
 	case *Key:

@@ -27,7 +27,7 @@ const DefaultRule = "default"
 // Other toggles, Timeout and Priority stay zero if they are not set.
 func (c Config) Resolved() Config {
 	c.Version = 1
-	c.Trust = Trust{slices.Clone(c.Trust.Proxies), slices.Clone(c.Trust.Peers)}
+	c.Trust = Trust{slices.Clone(c.Trust.Proxies), cmp.Or(c.Trust.Header, "X-Forwarded-For"), slices.Clone(c.Trust.Peers)}
 	c.Switches = maps.Clone(c.Switches)
 	c.Cluster = Cluster{cmp.Or(c.Cluster.OnFailure, ShareRate), cmp.Or(c.Cluster.Instances, 1)}
 	c.Inbound = c.Inbound.resolved(Inbound)
@@ -121,6 +121,10 @@ func (r Rule) over(base Rule, pools map[string]int) Rule {
 	r.MessageRate = cmp.Or(r.MessageRate, base.MessageRate)
 	r.Shed = cmp.Or(r.Shed, base.Shed)
 	r.Propagate = cmp.Or(r.Propagate, base.Propagate)
+	r.ThirdParty = cmp.Or(r.ThirdParty, base.ThirdParty)
+	if r.ThirdParty == On {
+		r.Propagate = Off
+	}
 	r.Idempotent = cmp.Or(r.Idempotent, base.Idempotent)
 	r.AttemptTimeout = cmp.Or(r.AttemptTimeout, base.AttemptTimeout)
 	r.Throttle = cmp.Or(r.Throttle, base.Throttle)

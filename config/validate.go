@@ -81,6 +81,9 @@ func (c Config) findProblems(env Environment, problems *decode.Faults) {
 	}
 	v.ranges()
 	v.label("service", c.Service)
+	if h := c.Trust.Header; h != "" && !headerNameSyntax.MatchString(h) {
+		v.refuse("trust.header", "%q is not a header's name; write one such as X-Real-IP", h)
+	}
 	for _, name := range slices.Sorted(maps.Keys(c.Switches)) {
 		if key := keys.Child("switches", name); name == "" || notation.IsOff(name) {
 			v.refuse(key, "%q cannot name a switch; choose another name", name)

@@ -44,7 +44,7 @@ func (incoming) Peer(ctx context.Context) netip.Addr {
 			return tcp.AddrPort().Addr().Unmap().WithZone("")
 		}
 		if p.Addr != nil { // as under Server.ServeHTTP
-			return clientaddr.Parse(p.Addr.String())
+			return clientaddr.Of(p.Addr.String(), func() net.Addr { return p.LocalAddr })
 		}
 	}
 	return netip.Addr{}
@@ -99,7 +99,9 @@ func tell(ctx context.Context, attempt *adapter.Attempt) context.Context {
 	if attempt.Scrub.Caller {
 		md.Delete(policy.HeaderCaller)
 	}
-	if attempt.Retry > 0 {
+	if attempt.Scrub.Rest {
+		md.Delete(policy.HeaderRetryAttempt)
+	} else if attempt.Retry > 0 {
 		md.Set(policy.HeaderRetryAttempt, strconv.Itoa(attempt.Retry))
 	}
 	if attempt.Key != "" {

@@ -19,6 +19,7 @@ type body struct {
 	io.ReadCloser
 	request *http.Request
 	permit  permit
+	ending  *rpcEnding
 	slot    *atomic.Pointer[body]
 	// watched is done once the body is watched, or has no more need to be.
 	watched sync.Once
@@ -45,7 +46,7 @@ func (u upgraded) CloseWrite() error {
 }
 
 func (t *transport) hold(req *http.Request, resp *http.Response, p permit) *http.Response {
-	b := &body{ReadCloser: resp.Body, request: req, permit: p, original: resp, response: *resp}
+	b := &body{ReadCloser: resp.Body, request: req, permit: p, ending: newRPCEnding(resp), original: resp, response: *resp}
 	b.response.Body = b
 	if w, ok := resp.Body.(io.Writer); ok {
 		b.response.Body = upgraded{b, w}
@@ -66,13 +67,14 @@ func (b *body) watch() {
 func (b *body) Read(p []byte) (int, error) {
 	b.permit.Waiting(true)
 	n, err := b.ReadCloser.Read(p)
+	b.ending.read(b.original, p[:n], err)
 	switch {
 	case err == nil:
 		b.permit.Waiting(false)
 	case b.closing.Load():
 	case errors.Is(err, io.EOF):
 		b.response.Trailer = b.original.Trailer
-		_ = b.end(classify.Result{}, nil)
+		_ = b.end(b.ending.result(), nil)
 	default:
 		err = b.end(errorResult(b.request, err), err)
 	}
@@ -81,7 +83,7 @@ func (b *body) Read(p []byte) (int, error) {
 
 func (b *body) Close() error {
 	b.closing.Store(true)               // A Read that this interrupts is no failure.
-	defer b.end(classify.Result{}, nil) //nolint:errcheck // It returns the nil that it is given.
+	defer b.end(b.ending.result(), nil) //nolint:errcheck // It returns the nil that it is given.
 	return b.ReadCloser.Close()
 }
 

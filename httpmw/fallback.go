@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -30,6 +31,9 @@ func (t *transport) Static(_ context.Context, out outgoing, rule string, static 
 	}
 	if static == nil {
 		return reply{}, false, nil
+	}
+	if !accepts(out.Request, static) {
+		return reply{}, false, errors.New("its body is not in the encoding that the gRPC or Connect client asked for")
 	}
 	resp := newResponse(out.Request, static.Status, http.Header{}, []byte(static.Body))
 	markStatic(resp.Header, static)
@@ -53,6 +57,9 @@ func (*transport) Queued(_ context.Context, out outgoing) (policy.QueuedCall, er
 func (*transport) SpellKey(key string) string { return strconv.Quote(key) }
 
 func (*transport) Accepted(out outgoing) reply {
+	if rpc.Of(out.Request) != rpc.None { // It has no answer that says so.
+		return reply{Err: policy.ErrQueued}
+	}
 	header := http.Header{policy.HeaderFallback: {string(policy.FallbackQueued)}}
 	return reply{Answer: newResponse(out.Request, http.StatusAccepted, header, nil)}
 }
@@ -87,7 +94,7 @@ func Replayer(client *http.Client) policy.Replayer {
 		if err != nil {
 			return classify.Error(err), withoutURL(err)
 		}
-		discard(resp)
+		final, err := finalResult(resp)
 		if resp.Header.Get(policy.HeaderFallback) == string(policy.FallbackStatic) {
 			return classify.Result{Class: classify.Ignored, Status: classify.NoStatus}, errors.New("the dependency refused, with a default answer")
 		}
@@ -95,7 +102,7 @@ func Replayer(client *http.Client) policy.Replayer {
 			// It may be to a page for a call that is done, or to a login.
 			return classify.Result{Class: classify.ClientError, Status: classify.Status(resp.StatusCode)}, nil
 		}
-		return result(resp), nil
+		return final, err
 	})
 }
 

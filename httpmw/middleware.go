@@ -7,6 +7,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -37,25 +38,38 @@ type handler struct {
 	// pattern is patterns.of, bound once.
 	pattern func(adapter.Message) string
 	advice  adviceCache
+	methods rpcMethods
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	call := adapter.Call{Pattern: h.pattern}
+	protocol := rpc.Of(r)
+	call := adapter.Call{Pattern: h.pattern, RPC: h.methods.believes(r, protocol), Preflight: isPreflight(r)}
 	describe(&call, r, r.Host)
 	describeTime(&call, r.Header)
 
 	switch ctx, admission, refusal := adapter.Admit(r.Context(), h.engine, &call); {
 	case admission != nil:
-		h.serve(ctx, w, r, admission)
+		h.serve(ctx, w, r, admission, protocol)
 	case refusal.Static != nil:
 		writeStatic(w, refusal.Static)
 	case refusal.Rejection != nil:
-		h.writeRejection(w, refusal.Rejection)
+		h.writeRejection(refusing(w, r, protocol, refusal.Rejection.RetryAfter), refusal.Rejection)
 	default:
-		inner := r.WithContext(ctx)
-		defer copyBack(r, inner)
-		h.next.ServeHTTP(w, inner)
+		h.serveExempt(ctx, w, r, protocol)
 	}
+}
+
+func (h *handler) serveExempt(ctx context.Context, w http.ResponseWriter, r *http.Request, protocol rpc.Protocol) {
+	inner := r.WithContext(ctx)
+	defer copyBack(r, inner)
+	if protocol == rpc.None {
+		h.next.ServeHTTP(w, inner)
+		return
+	}
+	writer := newRPCWriter(w, r, protocol)
+	h.next.ServeHTTP(writer, inner)
+	writer.end(classify.Result{Status: http.StatusOK})
+	h.methods.learn(r, protocol, writer.served)
 }
 
 // copyBack is for outer middleware, which reads the pattern from its own request,
@@ -64,7 +78,7 @@ func copyBack(outer, inner *http.Request) {
 	outer.Pattern, outer.MultipartForm = inner.Pattern, inner.MultipartForm
 }
 
-func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Request, admission *adapter.Admission) {
+func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Request, admission *adapter.Admission, protocol rpc.Protocol) {
 	both := &struct { // one allocation
 		request  http.Request
 		response response
@@ -72,6 +86,10 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	inner, response := &both.request, &both.response
 	if headroom := admission.Headroom(); headroom != nil {
 		writeHeadroom(w.Header(), headroom)
+	}
+	if protocol != rpc.None {
+		response.rpc = newRPCWriter(w, r, protocol)
+		response.rpc.admission, response.writer = admission, response.rpc
 	}
 	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
 		response.upload = &incomingBody{ReadCloser: r.Body, ctx: ctx, writer: w}
@@ -84,6 +102,10 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		}
 		h.patterns.learn(r, inner.Pattern)
 		copyBack(r, inner)
+		if response.rpc != nil {
+			result = response.rpc.end(result)
+			h.methods.learn(r, protocol, response.rpc.served)
+		}
 		admission.Done(result)
 		if unfinished || response.status != 0 && response.stranded() {
 			response.breakOff()

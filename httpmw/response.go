@@ -7,11 +7,11 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/wire/rpc"
 )
 
 // response watches what a handler answers, and buffers nothing. It is written
@@ -22,6 +22,8 @@ type response struct {
 	admission *adapter.Admission
 	// upload is set if the request has a body and a deadline.
 	upload *incomingBody
+	// rpc is writer, if the client speaks gRPC, gRPC-Web or Connect.
+	rpc *rpcWriter
 	// status is the final one, once it is written.
 	status int
 	// replaced is set if we answered in the handler's place, so its body is dropped.
@@ -102,10 +104,8 @@ func (r *response) unfinished() bool {
 		return false
 	}
 	header := r.writer.Header()
-	kind := first(header, "Content-Type")
 	// gRPC and Connect streams state how they ended.
-	return len(header["Content-Length"]) == 0 &&
-		!strings.HasPrefix(kind, "application/grpc") && !strings.HasPrefix(kind, "application/connect+")
+	return len(header["Content-Length"]) == 0 && rpc.OfContent(header) == rpc.None
 }
 
 // breakOff sends what has been written, and keeps the server from ending it cleanly.
@@ -161,20 +161,36 @@ func (r *response) Flush() { _ = r.FlushError() } // http.Flusher has no error t
 
 func (r *response) FlushError() error {
 	r.body()
-	r.admission.Streaming()
+	r.streaming()
 	return http.NewResponseController(r.writer).Flush()
+}
+
+func (r *response) streaming() {
+	if r.rpc != nil {
+		r.rpc.flushed()
+	} else {
+		r.admission.Streaming()
+	}
+}
+
+// given returns the writer that the middleware was called with.
+func (r *response) given() http.ResponseWriter {
+	if r.rpc != nil {
+		return r.rpc.ResponseWriter
+	}
+	return r.writer
 }
 
 // CloseNotify is deprecated, but gin's streaming asserts it.
 func (r *response) CloseNotify() <-chan bool {
-	if notifier, ok := r.writer.(interface{ CloseNotify() <-chan bool }); ok {
+	if notifier, ok := r.given().(interface{ CloseNotify() <-chan bool }); ok {
 		return notifier.CloseNotify()
 	}
 	return nil
 }
 
 func (r *response) Push(target string, opts *http.PushOptions) error {
-	if pusher, ok := r.writer.(http.Pusher); ok {
+	if pusher, ok := r.given().(http.Pusher); ok {
 		return pusher.Push(target, opts)
 	}
 	return http.ErrNotSupported
@@ -184,7 +200,7 @@ func (h hijackable) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffer, err := http.NewResponseController(h.writer).Hijack()
 	if err == nil {
 		h.begin(http.StatusSwitchingProtocols)
-		h.admission.Streaming()
+		h.streaming()
 	}
 	return conn, buffer, err
 }

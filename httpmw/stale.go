@@ -146,7 +146,7 @@ func (r *recorder) whole() adapter.Kept {
 	if s.trailer.SetsCookie() {
 		return adapter.Kept{Why: caching.WhyCookie}
 	}
-	if rpc.OfContent(r.response.Header) != rpc.None {
+	if framing(r.response) != rpc.None {
 		if result := wholeResult(r.response, s.body); result.Class != classify.Success {
 			return adapter.Kept{Inconclusive: result.Class != classify.ClientError}
 		}
@@ -154,17 +154,6 @@ func (r *recorder) whole() adapter.Kept {
 	return adapter.Kept{
 		Copy: s, Size: s.header.Size() + cap(s.body) + s.trailer.Size(), Age: r.terms.Age, MaxAge: r.terms.MaxAge, Why: r.terms.Why,
 	}
-}
-
-// wholeResult classifies a response whose body and trailers have come.
-func wholeResult(resp *http.Response, body []byte) classify.Result {
-	scanner := rpc.Scanner{Protocol: rpc.OfContent(resp.Header)}
-	if scanner.Protocol == rpc.None || resp.StatusCode != http.StatusOK {
-		return result(resp)
-	}
-	scanner.Scan(body)
-	status := scanner.Final(resp.Header, resp.Trailer)
-	return classify.Answer(status.Code, status.Signals)
 }
 
 func (r *recorder) finish(kept adapter.Kept) {

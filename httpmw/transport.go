@@ -18,6 +18,7 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/httpmw/internal/replicas"
 	"github.com/spillway/spillway/internal/match"
+	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -77,10 +78,11 @@ type outgoing struct {
 	*http.Request
 	// body is nil if there is none.
 	body *requestBody
+	rpc  rpc.Protocol
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	out := outgoing{Request: req, body: newRequestBody(req)}
+	out := outgoing{Request: req, body: newRequestBody(req), rpc: rpc.Of(req)}
 	host, port := match.Target(req.URL)
 	call := adapter.Call{Outlives: true, HasDefault: t.defaults != nil, ImpliedPort: port, Route: routeOf(req)}
 	describe(&call, req, host)
@@ -94,6 +96,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		defer out.body.closeUnsent()
 	}
 	call.Stream = isStream(req)
+	call.RPC = out.rpc != rpc.None
 	if from := req.Response; from != nil && from.Request != nil {
 		if at, ok := from.Request.Context().Deadline(); ok {
 			call.Timeout, call.HasTimeout = time.Until(at), true
@@ -111,7 +114,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func isStream(req *http.Request) bool {
-	return len(req.Header["Upgrade"]) > 0 || namesEvents(req.Header, "Accept")
+	return len(req.Header["Upgrade"]) > 0 || namesEvents(req.Header, "Accept") || rpc.OfContent(req.Header) == rpc.ConnectStream
 }
 
 // CloseIdleConnections passes on http.Client's call.
@@ -145,17 +148,23 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Atte
 		due, _ := ctx.Deadline()
 		attempt.Timeout = max(time.Until(due), time.Nanosecond)
 	}
-	req.Header = tell(out.Request, &attempt)
+	req.Header = tell(out, &attempt)
 
 	var sent *copies
 	if attempt.Key != "" && first(out.Header, policy.HeaderIdempotencyKey) == "" {
 		req, sent = countCopies(req)
 	}
+	var r reply
 	if attempt.Places != nil && attempt.Places.Named() {
-		return t.sendToReplica(req, out.body, attempt.Places, sent)
+		r = t.sendToReplica(req, out.body, attempt.Places, sent)
+	} else {
+		resp, err := t.router.Direct().RoundTrip(req)
+		r = replyTo(req, sent, resp, err)
 	}
-	resp, err := t.router.Direct().RoundTrip(req)
-	return replyTo(req, sent, resp, err)
+	if out.rpc != rpc.None && r.Err == nil {
+		judgeRPC(&r, out.rpc, &attempt)
+	}
+	return r
 }
 
 // replyTo reports the facts of a round trip.
@@ -184,7 +193,7 @@ func (*transport) Copy(out outgoing) (outgoing, bool) {
 }
 
 // tell returns the request's headers with what the peer is to know of an attempt.
-func tell(req *http.Request, attempt *adapter.Attempt) http.Header {
+func tell(req outgoing, attempt *adapter.Attempt) http.Header {
 	if attempt.Timeout == 0 && attempt.Retry == 0 && attempt.Key == "" && attempt.Scrub == (adapter.Scrub{}) && !attempt.Racing {
 		return req.Header
 	}
@@ -194,6 +203,7 @@ func tell(req *http.Request, attempt *adapter.Attempt) http.Header {
 	}
 	if attempt.Timeout > 0 {
 		header[headerTimeout] = []string{strconv.FormatInt(max(attempt.Timeout.Milliseconds(), 1), 10)}
+		req.rpc.Shorten(header, attempt.Timeout)
 	}
 	if attempt.Retry > 0 {
 		header.Set(policy.HeaderRetryAttempt, strconv.Itoa(attempt.Retry))
@@ -201,13 +211,17 @@ func tell(req *http.Request, attempt *adapter.Attempt) http.Header {
 	if attempt.Key != "" {
 		header.Set(policy.HeaderIdempotencyKey, attempt.Key)
 	}
+	if attempt.Scrub.Rest {
+		delete(header, headerTimeout)
+		delete(header, policy.HeaderRetryAttempt)
+	}
 	if attempt.Scrub.Priority {
 		delete(header, policy.HeaderPriority)
 	}
 	if attempt.Scrub.Caller {
 		delete(header, policy.HeaderCaller)
 	}
-	if redirectedAway(req) {
+	if redirectedAway(req.Request) {
 		return header
 	}
 	if attempt.Priority != 0 {
@@ -233,6 +247,9 @@ func (*transport) Fail(out outgoing, status classify.Status) reply {
 	if status == classify.NoStatus {
 		err := fmt.Errorf("spillway: injected fault: %w", syscall.ECONNRESET)
 		return reply{Err: err, Result: classify.Error(err)}
+	}
+	if out.rpc != rpc.None && status.IsGRPC() {
+		return rpcFailure(out.Request, out.rpc, status, "spillway: injected fault")
 	}
 	if !status.IsHTTP() {
 		status = http.StatusServiceUnavailable

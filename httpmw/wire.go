@@ -4,6 +4,7 @@ package httpmw
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/wire/clientaddr"
+	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -21,7 +23,7 @@ const (
 	// the response's headers. So it is no deadline.
 	headerEnvoyTimeout = "X-Envoy-Expected-Rq-Timeout-Ms"
 	// headerDownstream marks a failure that came of a refusal further down the chain.
-	headerDownstream   = "X-Rejected-Downstream"
+	headerDownstream   = rpc.HeaderDownstream
 	headerShouldRetry  = "X-Should-Retry"
 	headerRejectReason = "X-Reject-Reason"
 	headerRetryAfter   = "Retry-After"
@@ -39,7 +41,16 @@ func (m message) Values(_ context.Context, name string) []string {
 	}
 	return m.Header[name]
 }
-func (m message) Peer(context.Context) netip.Addr    { return clientaddr.Parse(m.RemoteAddr) }
+
+func (m message) Peer(ctx context.Context) netip.Addr {
+	return clientaddr.Of(m.RemoteAddr, func() net.Addr {
+		local, _ := ctx.Value(http.LocalAddrContextKey).(net.Addr)
+		return local
+	})
+}
+
+func (m message) Accepts(static *policy.Static) bool { return accepts(m.Request, static) }
+
 func (message) Safety(method string) classify.Safety { return classify.Request(method, nil) }
 
 // describe fills in what both directions read from a request.
@@ -66,20 +77,11 @@ func namesEvents(header http.Header, canonicalName string) bool {
 // timeout returns the shortest time that the request's headers allow. One that
 // makes no sense is passed over.
 func timeout(header http.Header) (shortest time.Duration, found bool) {
-	note := func(d time.Duration, ok bool) {
-		if ok && (!found || d < shortest) {
+	shortest, found = rpc.Timeout(header)
+	for _, value := range header[headerTimeout] {
+		if d, ok := classify.Count(value, time.Millisecond); ok && (!found || d < shortest) {
 			shortest, found = d, true
 		}
-	}
-	for _, value := range header[headerTimeout] {
-		note(classify.Count(value, time.Millisecond))
-	}
-	for _, value := range header["Grpc-Timeout"] {
-		note(grpcTimeout(value))
-	}
-	for _, value := range header["Connect-Timeout-Ms"] {
-		d, ok := classify.Count(value, time.Millisecond)
-		note(d, ok && d > 0) // Connect has no zero.
 	}
 	return shortest, found
 }
@@ -96,16 +98,12 @@ func describeTime(call *adapter.Call, header http.Header) {
 	}
 }
 
-func grpcTimeout(value string) (time.Duration, bool) {
-	if len(value) < 2 || len(value) > 9 {
-		return 0, false
-	}
-	unit := strings.IndexByte("HMSmun", value[len(value)-1])
-	if unit < 0 {
-		return 0, false
-	}
-	units := [...]time.Duration{time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}
-	return classify.Count(value[:len(value)-1], units[unit])
+// isPreflight reports whether a request is a browser's CORS preflight, which has
+// neither credentials nor a body.
+func isPreflight(r *http.Request) bool {
+	return r.Method == http.MethodOptions && r.ContentLength == 0 &&
+		len(r.Header["Origin"]) > 0 && len(r.Header["Access-Control-Request-Method"]) > 0 &&
+		len(r.Header["Cookie"])+len(r.Header["Authorization"]) == 0
 }
 
 // result classifies a response by its status and what it says about retrying.

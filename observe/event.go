@@ -64,6 +64,8 @@ type EventFrom[E any] struct {
 	Reason   Reason
 	// Shadow marks a rejection that was only reported.
 	Shadow bool
+	// ImpliedPort is the port of an HTTP call whose Route.Target names none.
+	ImpliedPort uint16
 	// Traceparent is the W3C header of the call being served, as it came, if any.
 	Traceparent string
 	// Attempt counts from 1, for the first retry or hedge.
@@ -78,7 +80,7 @@ type EventFrom[E any] struct {
 func From[E any](engine E, e *Event) EventFrom[E] {
 	// The fields have no names here, so that none can be left out.
 	return EventFrom[E]{
-		e.Kind, engine, e.Route, e.Outcome, e.Status, e.Duration, e.Reason, e.Shadow, e.Traceparent, e.Attempt,
+		e.Kind, engine, e.Route, e.Outcome, e.Status, e.Duration, e.Reason, e.Shadow, e.ImpliedPort, e.Traceparent, e.Attempt,
 		e.Fallback, e.Change, e.Replica, e.Err,
 	}
 }

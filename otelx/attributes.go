@@ -1,8 +1,6 @@
 package otelx
 
 import (
-	"net"
-	"strconv"
 	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -65,20 +63,7 @@ func spanAttributes(r *policy.Route) []attribute.KeyValue {
 	case policy.GRPC:
 		attrs = append(attrs, semconv.RPCSystemNameGRPC, text(semconv.RPCMethodKey, r.Method))
 	}
-	return append(attrs, serverAttributes(r.Target)...)
-}
-
-// serverAttributes splits a host, or a gRPC target such as dns:///host:443.
-func serverAttributes(target string) []attribute.KeyValue {
-	if target == "" {
-		return nil
-	}
-	host, port, err := net.SplitHostPort(target[strings.LastIndexByte(target, '/')+1:])
-	number, notNumber := strconv.Atoi(port)
-	if err != nil || notNumber != nil {
-		return []attribute.KeyValue{text(semconv.ServerAddressKey, target)}
-	}
-	return []attribute.KeyValue{text(semconv.ServerAddressKey, host), semconv.ServerPort(number)}
+	return append(attrs, serverAttributes(r)...)
 }
 
 // statusAttributes describes the status of an event. The zero Status is gRPC's

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/spillway/spillway/otelx/internal/spanname"
@@ -56,6 +57,7 @@ func (s spans) start(ctx context.Context, name string, e *policy.Event, reason s
 		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": e.Traceparent})
 	}
 	_, span := s.tracer.Start(ctx, name, s.labels.with(e.Route, reasonKey, reason).start()...)
+	setImpliedPort(span, e)
 	return span
 }
 
@@ -64,7 +66,7 @@ func (s spans) reject(ctx context.Context, e *policy.Event) {
 	if span.IsRecording() {
 		span.SetAttributes(attribute.Bool("spillway.shadow", e.Shadow), millis("spillway.retry_after_ms", e.Duration))
 		if !e.Shadow {
-			span.SetStatus(codes.Error, string(e.Reason))
+			fail(span, string(e.Reason), string(e.Reason))
 		}
 	}
 	span.End()
@@ -82,7 +84,7 @@ func (s spans) breaker(ctx context.Context, e *policy.Event) {
 			attribute.Int("spillway.breaker.consecutive_failures", change.Consecutive),
 			millis("spillway.breaker.open_for_ms", change.OpenFor),
 		)
-		span.SetStatus(codes.Error, change.Cause)
+		fail(span, change.Cause, change.Cause)
 		span.End()
 	case change.From == policy.StateHalfOpen:
 		s.start(ctx, spanname.Recover, e, "probes_passed").End()
@@ -96,7 +98,7 @@ func (s spans) store(ctx context.Context, e *policy.Event) {
 	}
 	_, span := s.tracer.Start(ctx, name, trace.WithAttributes(serviceAttribute(e.Engine), reasonKey.String(reason)))
 	if e.Err != nil {
-		span.SetStatus(codes.Error, validText(e.Err.Error()))
+		fail(span, reason, validText(e.Err.Error()))
 	}
 	span.End()
 }
@@ -116,6 +118,12 @@ func addWait(ctx context.Context, e *policy.Event) {
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
 		span.AddEvent("spillway.wait", trace.WithAttributes(append(routeAttributes(e.Route), millis("spillway.delay_ms", e.Duration))...))
 	}
+}
+
+// fail marks a span as an error, of a type that has few values.
+func fail(span trace.Span, errorType, description string) {
+	span.SetAttributes(semconv.ErrorTypeKey.String(errorType))
+	span.SetStatus(codes.Error, description)
 }
 
 func millis(key attribute.Key, d time.Duration) attribute.KeyValue {

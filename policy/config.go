@@ -103,3 +103,6 @@ const (
 	GRPC = config.GRPC
 	Func = config.Func
 )
+
+// Unix stands for the peers of a unix socket, in a [Trust].
+var Unix = config.Unix

@@ -70,6 +70,11 @@ type Call struct {
 	Stream bool
 	// Resource says that Target, Path and Query name what is read or written.
 	Resource bool
+	// RPC says that an HTTP call speaks gRPC, gRPC-Web or Connect, so that `grpc:`
+	// rules match the method that its Path ends in.
+	RPC bool
+	// Preflight marks a browser's question about a call that it has yet to make.
+	Preflight bool
 	// Program marks a call whose attempts run the program's own code, which
 	// reads its context and may make calls of its own.
 	Program bool
@@ -99,6 +104,11 @@ type Message interface {
 	Peer(ctx context.Context) netip.Addr
 	// Safety says what repeating any call of the method does.
 	Safety(method string) classify.Safety
+}
+
+// Choosy is a Message whose sender cannot read every static answer.
+type Choosy interface {
+	Accepts(static *config.Static) bool
 }
 
 // Header returns the first value of a header or a metadata entry, or "".

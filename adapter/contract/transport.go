@@ -60,6 +60,9 @@ type Attempt struct {
 	Keeping bool
 	// Unsent says that it matters whether a failed attempt ever left.
 	Unsent bool
+	// Recoverable says that a failure could be retried or fall back, so that it is
+	// worth a short wait to see one before the answer is handed on.
+	Recoverable bool
 	// Clock, if set, bounds a call that has no deadline. It must not count an upload.
 	Clock Clock
 	// Judged says that the engine will end the reply's Replica. Places, if set, is
@@ -70,7 +73,11 @@ type Attempt struct {
 
 // Scrub says which headers to remove from a request: those that are ours to
 // write, or that a proxy has copied from a caller that nobody may trust.
-type Scrub struct{ Priority, Caller bool }
+type Scrub struct {
+	Priority, Caller bool
+	// Rest stands for our other headers, which are then not written either.
+	Rest bool
+}
 
 // Clock is a timeout that can be held.
 type Clock interface {

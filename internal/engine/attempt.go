@@ -85,6 +85,7 @@ func (x *outbound[Q, A]) prepare(a *attempt, told *contract.Attempt) {
 		Judged: true, Places: x.places,
 	}
 	x.attempts++
+	told.Recoverable = x.call.RPC && (x.idempotent() && x.repeatable() || rule.Fallback != nil || x.call.HasDefault)
 	if x.servesRetry() {
 		told.Retry = 1
 	}

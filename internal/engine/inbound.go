@@ -117,9 +117,14 @@ func (c *callState) refuseInbound(rejection *contract.Rejection) Refusal {
 		return Refusal{Rejection: rejection}
 	}
 	c.reportRejected(rejection)
-	if f := c.plan.Rule.Fallback; f != nil && f.Static != nil && !c.call.Stream {
+	if f := c.plan.Rule.Fallback; f != nil && f.Static != nil && c.accepts(f.Static) {
 		c.reportFallback(observe.FallbackStatic, 0, rejection)
 		return Refusal{rejection, f.Static}
 	}
 	return Refusal{Rejection: rejection}
+}
+
+func (c *callState) accepts(static *config.Static) bool {
+	choosy, chooses := c.call.Message.(contract.Choosy)
+	return !c.call.Stream && (!chooses || choosy.Accepts(static))
 }

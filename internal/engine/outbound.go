@@ -48,6 +48,9 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 	x.serving = scopeOf(ctx)
 	x.inherited = x.serving.read()
 	x.scrub = x.inherited.claims.copiedIn(&x.call)
+	if x.plan.Rule.ThirdParty == config.On {
+		x.scrub = contract.Scrub{Priority: true, Caller: true, Rest: true}
+	}
 	if x.plan.Exempt {
 		reply = transport.Send(ctx, request, contract.Attempt{Scrub: x.scrub})
 		x.noteWrite(&reply)

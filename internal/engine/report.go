@@ -35,7 +35,7 @@ func (c *callState) emit(event observe.Event) {
 	if len(c.engine.options.Observers) == 0 {
 		return
 	}
-	event.Route = c.plan.Info
+	event.Route, event.ImpliedPort = c.plan.Info, c.call.ImpliedPort
 	if event.Kind != observe.EventCall && c.plan.Keys.Inbound {
 		event.Traceparent = c.traceparent()
 	}

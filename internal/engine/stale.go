@@ -44,6 +44,7 @@ func (x *outbound[Q, A]) identify() *read[Q, A] {
 	if !keeps || !reads || x.call.Stream || rule.Collapse != config.On && !servesStale(rule) {
 		return nil
 	}
+	x.followed = true // A request's body can take long to read.
 	r := &read[Q, A]{keeper: keeper}
 	r.recorder.Context = x.call.Ctx
 	key, ok := x.fingerprint(&r.recorder, keeper, x.request)

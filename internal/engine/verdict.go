@@ -101,7 +101,9 @@ func applyResults(r *config.Results, result *classify.Result) {
 	if r == nil || result.Reason != "" {
 		return
 	}
-	has := func(statuses []classify.Status) bool { return slices.Contains(statuses, result.Status) }
+	has := func(statuses []classify.Status) bool {
+		return slices.Contains(statuses, result.Status) || result.Code != classify.OK && slices.Contains(statuses, result.Code)
+	}
 	switch {
 	case has(r.Success):
 		result.Class, result.Retry = classify.Success, false

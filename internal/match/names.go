@@ -69,6 +69,9 @@ func (t *Table) AddGRPC(pattern string, rule int) error {
 // GRPC returns the pattern for "pkg.Service/Method", or nil.
 func (t *Table) GRPC(method string) *Pattern { return t.methods.find(method, '/') }
 
+// HasGRPC reports whether there is any gRPC pattern.
+func (t *Table) HasGRPC() bool { return t.methods.exact != nil || t.methods.prefixes != nil }
+
 // AddFunc adds a name, or "prefix.*".
 func (t *Table) AddFunc(pattern string, rule int) error {
 	stem := strings.TrimSuffix(pattern, ".*")

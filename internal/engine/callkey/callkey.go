@@ -3,6 +3,7 @@
 package callkey
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"net/netip"
@@ -50,6 +51,8 @@ type Settings struct {
 	Inbound bool
 	// Pattern is the route's path pattern, if it has one.
 	Pattern string
+	// RPCMethod is the route's pkg.Service/Method, if it has one.
+	RPCMethod string
 }
 
 // Call is a call with all that it takes to read its keys.
@@ -86,7 +89,7 @@ func (c *Call) Client() netip.Addr {
 	if !clientaddr.In(proxies, peer) {
 		return peer
 	}
-	return clientaddr.Forwarded(peer, c.Values("X-Forwarded-For"), proxies)
+	return clientaddr.Forwarded(peer, c.Values(textproto.CanonicalMIMEHeaderKey(c.Settings.Trust.Header)), proxies)
 }
 
 // Trusted reports whether the client may name itself and raise its priority.
@@ -115,7 +118,7 @@ func (c *Call) Value(key Key) string {
 	case config.PerIP:
 		return c.Client().String()
 	case config.PerMethod:
-		return c.Method
+		return cmp.Or(c.Settings.RPCMethod, c.Method)
 	case config.PerRule:
 		return c.Settings.Rule
 	}
@@ -137,6 +140,10 @@ func (c *Call) Append(to []byte, keys []Key) []byte {
 			addr := clientaddr.Key(c.Client())
 			to = append(to, addr[:]...)
 		}
+	}
+	// A client's preflights have an allowance of their own, as large as its other one.
+	if c.Preflight && len(keys) > 0 {
+		to = append(to, 0)
 	}
 	return to
 }

@@ -22,6 +22,9 @@ type Bound struct {
 	Meter *Meter
 	// heaviest is nil if there is nothing to tell its calls apart by.
 	heaviest *stats.Heaviest
+	// transient is set if the Meter is not the route's own, so that what it spends
+	// is kept in the table of keys.
+	transient bool
 }
 
 // Bind puts a route's limits in the order that calls meet them: the narrowest
@@ -36,6 +39,16 @@ func (m *Meters) Bind(route *observe.Route, own, sectionWide []Limit) []Bound {
 		bound = append(bound, m.bind(route, &sectionWide[i], sectionWide[i].perRule))
 	}
 	slices.SortStableFunc(bound, func(a, b Bound) int { return cmp.Compare(a.limit.width(), b.limit.width()) })
+	return bound
+}
+
+// BindTransient is Bind for a route that nobody holds beyond one call. It is counted
+// in common, the same limits as bound to a route that lasts.
+func (m *Meters) BindTransient(route *observe.Route, own, sectionWide []Limit, common []Bound) []Bound {
+	bound := m.Bind(route, own, sectionWide)
+	for i := range bound {
+		bound[i].Meter, bound[i].transient = common[i].Meter, bound[i].limit.perMethod
+	}
 	return bound
 }
 

@@ -107,6 +107,8 @@ func (m *Meters) prepare(r *Reservation, call *callkey.Call, b *Bound, cost int,
 		if l.cluster {
 			r.text = string(key)
 		}
+	} else if b.transient {
+		r.key = max(b.seed, 1)
 	}
 }
 

@@ -60,7 +60,15 @@ func (p *Policy) keyOf(direction config.Direction, call *contract.Call) (place i
 	}
 	switch call.Protocol {
 	case config.HTTP:
-		matched = p.section(direction).patterns.HTTP(call.Method, call.Target, call.Path, call.ImpliedPort)
+		section := p.section(direction)
+		matched = section.patterns.HTTP(call.Method, call.Target, call.Path, call.ImpliedPort)
+		if method := section.rpcMethod(direction, call, matched); method != "" {
+			k.method = method
+			if call.Method == http.MethodGet {
+				k.name = viaGET
+			}
+			return place + grpcKind, k, nil
+		}
 		if matched != nil {
 			k.pattern = matched.Shape
 		} else if call.Pattern != nil {

@@ -98,6 +98,9 @@ func (t *Table) bind(policy *Policy, kind kind, state *State) *Plan {
 		Target:   t.targetFor(kind, k),
 		Exempt:   rule.Exempt == config.On || kind.exempts(k),
 	}
+	if kind.protocol == config.GRPC {
+		p.Keys.RPCMethod = k.method
+	}
 	t.bindBreakers(p, kind)
 	t.bindLoad(p, kind)
 	state.plan.CompareAndSwap(old, p)

@@ -16,6 +16,7 @@ import (
 	"github.com/puzpuzpuz/xsync/v4"
 
 	"github.com/spillway/spillway/adapter/contract"
+	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/breaker"
 	"github.com/spillway/spillway/internal/concurrency"
@@ -117,6 +118,9 @@ func (t *Table) Find(direction config.Direction, call *contract.Call) (plan *Pla
 	if plan.Policy != policy {
 		plan = t.bind(policy, routes.kind, state)
 	}
+	if plan.key.target == overflow && direction == config.Outbound {
+		return t.apart(plan, routes.kind, k), matched
+	}
 	if first == nil || first.Policy != policy {
 		shortcut.Store(plan)
 	}
@@ -156,7 +160,9 @@ func (t *Table) add(policy *Policy, routes *routes, k key, message contract.Mess
 		}
 	}
 	state := new(State)
-	if message != nil {
+	if k.name == viaGET && routes.kind.protocol == config.GRPC {
+		state.Safety = classify.Reads
+	} else if message != nil {
 		state.Safety = message.Safety(k.method)
 	}
 	if routes.states.Size() >= maxRoutes || len(k.method) > maxName || len(k.target) > maxName {

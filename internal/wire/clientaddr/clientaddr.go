@@ -53,21 +53,31 @@ func In(networks []netip.Prefix, addr netip.Addr) bool {
 	})
 }
 
-// Forwarded walks the X-Forwarded-For lines of a trusted peer from the right,
-// past trusted proxies. All to the left of the first other address is the
-// client's own writing. An entry that is no address gives the zero Addr, since
-// the client is then unknown, and must not inherit the trust of its proxy.
+// Forwarded walks the lines of a trusted peer's X-Forwarded-For, Forwarded or the
+// like from the right, past trusted proxies. All to the left of the first other
+// address is the client's own writing. An entry that is no address gives the zero
+// Addr, since the client is then unknown, and must not inherit the trust of its proxy.
 func Forwarded(peer netip.Addr, lines []string, proxies []netip.Prefix) netip.Addr {
 	for _, line := range slices.Backward(lines) {
 		for line != "" && In(proxies, peer) {
 			comma := strings.LastIndexByte(line, ',')
 			if entry := strings.TrimSpace(line[comma+1:]); entry != "" {
-				peer = Parse(entry)
+				peer = Parse(node(entry))
 			}
 			line = line[:max(comma, 0)]
 		}
 	}
 	return peer
+}
+
+// node returns the for= of an entry of Forwarded, and any other entry as it is.
+func node(entry string) string {
+	for pair := range strings.SplitSeq(entry, ";") {
+		if name, value, _ := strings.Cut(pair, "="); strings.EqualFold(strings.TrimSpace(name), "for") {
+			return strings.Trim(value, `" `)
+		}
+	}
+	return entry
 }
 
 // Key returns the part of an address that a client cannot change at will: all

@@ -5,6 +5,7 @@ package rpc
 
 import (
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -51,7 +52,11 @@ func Of(r *http.Request) Protocol {
 
 // OfContent returns the protocol that frames a request's or a response's body.
 func OfContent(header http.Header) Protocol {
+	const family = "application/"
 	kind := first(header, headerType)
+	if len(kind) <= len(family) || !strings.ContainsRune("gGcC", rune(kind[len(family)])) {
+		return None // as most are
+	}
 	if end := strings.IndexAny(kind, "+; "); end >= 0 {
 		kind = kind[:end]
 	}
@@ -68,9 +73,12 @@ func OfContent(header http.Header) Protocol {
 	return None
 }
 
-// Method splits a path into a prefix, and the "pkg.Service/Method" that it ends
+// Method splits an escaped path into a prefix, and the "pkg.Service/Method" that it ends
 // in. The method is "" if the path is too short to name one.
 func Method(path string) (prefix, method string) {
+	if plain, err := url.PathUnescape(path); err == nil {
+		path = plain
+	}
 	last := strings.LastIndexByte(path, '/')
 	service := strings.LastIndexByte(path[:max(last, 0)], '/')
 	if service < 0 || service+1 == last || last+1 == len(path) {
@@ -79,12 +87,19 @@ func Method(path string) (prefix, method string) {
 	return path[:service], path[service+1:]
 }
 
-// TakesJSON reports whether a request's reply is a bare JSON message.
-func TakesJSON(r *http.Request) bool {
-	if r.Method == http.MethodGet {
-		return r.URL.Query().Get("encoding") == "json"
+// Accepts reports whether a plain body of this type can answer a request. Of these
+// protocols only unary Connect has such a body, in the request's own encoding.
+func Accepts(r *http.Request, contentType string) bool {
+	p, asked := Of(r), first(r.Header, headerType)
+	if p != ConnectUnary {
+		return p == None
 	}
-	return strings.HasPrefix(first(r.Header, headerType), "application/json")
+	if r.Method == http.MethodGet {
+		asked = "application/" + r.URL.Query().Get("encoding")
+	}
+	asked, _, _ = strings.Cut(asked, ";")
+	contentType, _, _ = strings.Cut(contentType, ";")
+	return strings.EqualFold(asked, contentType)
 }
 
 const (

@@ -39,7 +39,7 @@ func TestProtocolsAndMethods(t *testing.T) {
 			t.Errorf("%q: got %v, want %v", query, got, want)
 		}
 	}
-	for path, want := range map[string]string{"/a.B/C": "a.B/C", "/api/a.B/C": "a.B/C", "/a.B/": "", "//C": "", "/C": "", "": ""} {
+	for path, want := range map[string]string{"/a.B/C": "a.B/C", "/api/a.B/C": "a.B/C", "/a.B%2F%43": "a.B/C", "/a.B/": "", "//C": "", "/C": "", "": ""} {
 		if _, got := rpc.Method(path); got != want {
 			t.Errorf("%q: got %q", path, got)
 		}

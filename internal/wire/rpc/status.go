@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
@@ -18,6 +19,9 @@ const (
 	headerDetails  = "Grpc-Status-Details-Bin"
 	headerPushback = "Grpc-Retry-Pushback-Ms"
 )
+
+// HeaderDownstream marks a failure that came of a refusal further down the chain.
+const HeaderDownstream = "X-Rejected-Downstream"
 
 // Status is how a call ended, and what its server said about trying again.
 type Status struct {
@@ -43,6 +47,7 @@ func StatusIn(fields http.Header, prefix string) (s Status, found bool) {
 	for _, d := range detailsOf(decodeBase64(first(fields, prefix+headerDetails))) {
 		d.read(&s.Signals)
 	}
+	s.Downstream = len(fields[prefix+HeaderDownstream]) > 0
 	if values := fields[prefix+headerPushback]; len(values) > 0 {
 		wait, ok := classify.Count(values[0], time.Millisecond)
 		s.Wait, s.HasWait = max(s.Wait, wait), true
@@ -51,15 +56,18 @@ func StatusIn(fields http.Header, prefix string) (s Status, found bool) {
 	return s, true
 }
 
-// ForbidRetry tells a gRPC client not to try again, if the status is among fields.
-func ForbidRetry(fields http.Header) {
-	prefix := http.TrailerPrefix
-	if len(fields[headerStatus]) > 0 && len(fields["Trailer"]) == 0 {
-		prefix = ""
+// Result classifies s.
+func (s Status) Result() classify.Result { return classify.Answer(s.Code, s.Signals) }
+
+// ForbidRetry tells a gRPC client not to try again, unless fields already say when
+// to. prefix is before the name.
+func ForbidRetry(fields http.Header, prefix string) {
+	for name := range fields {
+		if strings.EqualFold(strings.TrimPrefix(name, http.TrailerPrefix), headerPushback) {
+			return
+		}
 	}
-	if len(fields[prefix+headerPushback]) == 0 {
-		fields[prefix+headerPushback] = []string{"-1"}
-	}
+	fields[prefix+headerPushback] = []string{"-1"}
 }
 
 // connectError is the JSON of an error in Connect.
@@ -107,10 +115,21 @@ func decodeBase64(text string) []byte {
 // Failure is an error to answer a call with.
 type Failure struct {
 	Status
-	// HTTPStatus is what Connect gives for the code in a unary call.
+	// HTTPStatus, if set, replaces the one that Connect gives the code in a unary call.
 	HTTPStatus int
 	// Message is printable ASCII, without a percent sign.
 	Message string
+}
+
+// connectStatuses are the HTTP statuses of unary Connect errors. Any other is 500.
+var connectStatuses = map[classify.Status]int{
+	classify.Canceled: 499, classify.DeadlineExceeded: http.StatusGatewayTimeout,
+	classify.InvalidArgument: http.StatusBadRequest, classify.FailedPrecondition: http.StatusBadRequest,
+	classify.OutOfRange: http.StatusBadRequest, classify.NotFound: http.StatusNotFound,
+	classify.AlreadyExists: http.StatusConflict, classify.Aborted: http.StatusConflict,
+	classify.PermissionDenied: http.StatusForbidden, classify.Unauthenticated: http.StatusUnauthorized,
+	classify.ResourceExhausted: http.StatusTooManyRequests, classify.Unimplemented: http.StatusNotImplemented,
+	classify.Unavailable: http.StatusServiceUnavailable,
 }
 
 // Write answers a request of this protocol and Content-Type with f, and no message.
@@ -121,12 +140,13 @@ func (p Protocol) Write(w http.ResponseWriter, contentType string, f Failure) {
 		header.Set(headerStatus, strconv.Itoa(int(f.Code)))
 		header.Set(headerMessage, f.Message)
 		delete(header, headerDetails)
+		delete(header, headerPushback)
 		if len(details) > 0 {
 			header.Set(headerDetails, base64.RawStdEncoding.EncodeToString(encodeStatus(f.Code, f.Message, details)))
 		}
 		// A stock client reads this, and not the details.
 		if f.Stop {
-			header.Set(headerPushback, "-1")
+			ForbidRetry(header, "")
 		} else if f.HasWait {
 			header.Set(headerPushback, strconv.FormatInt(int64((f.Wait-1)/time.Millisecond)+1, 10))
 		}
@@ -135,13 +155,16 @@ func (p Protocol) Write(w http.ResponseWriter, contentType string, f Failure) {
 	}
 
 	e := &connectError{Code: strings.ToLower(f.Code.String()), Message: f.Message}
+	if f.Code == classify.Canceled {
+		e.Code = "canceled" // gRPC spells it with two Ls.
+	}
 	for _, d := range details {
 		e.Details = append(e.Details, connectDetail{d.name, base64.RawStdEncoding.EncodeToString(d.value)})
 	}
 	// Strings always have a JSON form, and the client may be gone.
 	if p == ConnectUnary {
 		header.Set(headerType, "application/json")
-		w.WriteHeader(f.HTTPStatus)
+		w.WriteHeader(cmp.Or(f.HTTPStatus, connectStatuses[f.Code], http.StatusInternalServerError))
 		_ = json.NewEncoder(w).Encode(e)
 		return
 	}

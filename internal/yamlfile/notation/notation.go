@@ -216,6 +216,9 @@ func Time(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("%q is not a time; write one such as 2030-03-01T10:00:00Z", text)
 }
 
+// Unix is written in place of a network, for the peers of a unix socket.
+const Unix = "unix"
+
 // Network reads a prefix, or a single address.
 func Network(text string) (netip.Prefix, error) {
 	if addr, err := netip.ParseAddr(text); err == nil {

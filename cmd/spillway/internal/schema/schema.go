@@ -107,7 +107,7 @@ func single(zero any, about keys.Key) *schema {
 	case time.Time:
 		return text("A time with its zone.", `\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[-+]\d\d:\d\d)`, "2030-03-01T10:00:00Z")
 	case netip.Prefix:
-		return text("A network, or one address.", `[0-9a-fA-F.:]+(/\d+)?`, "10.0.0.0/8")
+		return text("A network, one address, or unix.", `unix|[0-9a-fA-F.:]+(/\d+)?`, "10.0.0.0/8")
 	case policy.Rate:
 		return text("A count per period.", number+` ?r?/ ?(ms|s|sec|m|min|h|d|`+duration+`)`, "100/s", "6000/m", "5/10s")
 	case policy.Delay:
