@@ -55,6 +55,7 @@ type (
 	Discarder[A any]    = contract.Discarder[A]
 	Faulter[Q, A any]   = contract.Faulter[Q, A]
 	Copier[Q any]       = contract.Copier[Q]
+	Attributor[Q any]   = contract.Attributor[Q]
 	Keeper[Q, A any]    = contract.Keeper[Q, A]
 	Defaulter[Q, A any] = contract.Defaulter[Q, A]
 	Queuer[Q, A any]    = contract.Queuer[Q, A]

@@ -15,7 +15,7 @@ import (
 // inherited or take its default. A policy file writes it as `off`.
 const Off = -1
 
-// Auto leaves a key of a Breaker to Spillway, where it would otherwise be
+// Auto leaves a retry budget, or a key of a Breaker, to Spillway, where it would otherwise be
 // inherited. A policy file writes it as `auto`.
 const Auto = -2
 
@@ -261,8 +261,9 @@ type Retry struct {
 	// MaxBackoff bounds every such wait. Default: 1s, or Backoff if longer.
 	MaxBackoff time.Duration `yaml:"max_backoff"`
 	// Budget is the retries and hedges allowed, as a share of the calls to a
-	// target. Default: 10%. Off lifts the bound.
-	Budget Ratio `yaml:"budget" policy:"off"`
+	// target. It defaults to Auto: 10%, where a retry that succeeds costs nothing.
+	// Off lifts the bound.
+	Budget Ratio `yaml:"budget" policy:"off,auto"`
 	// Unsent also retries a call that is not idempotent, if it provably never
 	// left, as when the connection was refused.
 	Unsent Toggle `yaml:"unsent"`

@@ -26,7 +26,7 @@ func readValue(raw string, to reflect.Value, about keys.Key) (err error) {
 		return nil
 	}
 	if about.Auto && strings.EqualFold(text, notation.Auto) {
-		to.SetInt(Auto)
+		to.Set(reflect.ValueOf(Auto).Convert(to.Type()))
 		return nil
 	}
 	switch p := to.Addr().Interface().(type) {

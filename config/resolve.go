@@ -299,7 +299,7 @@ func (r *Retry) filled() *Retry {
 	r.Backoff = max(cmp.Or(r.Backoff, 25*time.Millisecond), 0)
 	r.MaxBackoff = cmp.Or(r.MaxBackoff, max(time.Second, r.Backoff))
 	r.Backoff = min(r.Backoff, r.MaxBackoff)
-	r.Budget = cmp.Or(r.Budget, 0.1)
+	r.Budget = cmp.Or(r.Budget, Auto)
 	return r
 }
 

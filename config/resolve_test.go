@@ -22,14 +22,14 @@ func TestResolvedDefaults(t *testing.T) {
 	in := config.Rule{Name: "default", Mode: config.Enforce, Cost: 1, Shed: config.On, Throttle: config.Off}
 	out := config.Rule{
 		Name: "default", Mode: config.Enforce, Cost: 1, Shed: config.Off, Throttle: config.On,
-		Retry: &config.Retry{Attempts: 3, Backoff: 25 * time.Millisecond, MaxBackoff: time.Second, Budget: 0.1},
+		Retry: &config.Retry{Attempts: 3, Backoff: 25 * time.Millisecond, MaxBackoff: time.Second, Budget: config.Auto},
 		Breaker: &config.Breaker{
 			PerEndpoint: config.On, Window: 10 * time.Second, MinCalls: 20, ConsecutiveFailures: config.Auto, SlowRatio: 0.5,
 			OpenFor: config.Auto, MaxOpenFor: time.Minute, Probes: 1, RampUp: config.Auto,
 		},
 	}
 	want := config.Config{
-		Version: 1, Cluster: config.Cluster{OnFailure: config.ShareRate, Instances: 1},
+		Version: 1, Trust: config.Trust{Header: "X-Forwarded-For"}, Cluster: config.Cluster{OnFailure: config.ShareRate, Instances: 1},
 		Inbound: config.Section{Defaults: in, FairBy: []config.Key{config.PerCaller}}, Outbound: config.Section{Defaults: out},
 	}
 	if !reflect.DeepEqual(got, want) {

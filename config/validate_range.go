@@ -55,8 +55,10 @@ func (v *policyValidator) walk(key string, value reflect.Value, about keys.Key, 
 }
 
 func (v *policyValidator) inRange(key string, value reflect.Value, about keys.Key) {
-	off := value.CanInt() && value.Int() == Off || value.CanFloat() && value.Float() == Off
-	if off && about.Off || about.Auto && value.Int() == Auto {
+	is := func(word int64) bool {
+		return value.CanInt() && value.Int() == word || value.CanFloat() && value.Float() == float64(word)
+	}
+	if about.Off && is(Off) || about.Auto && is(Auto) {
 		return
 	}
 	switch x := value.Interface().(type) {

@@ -19,8 +19,11 @@ type Ratio float64
 
 // String writes the ratio as a policy file does: 30%.
 func (r Ratio) String() string {
-	if r == Off {
+	switch r {
+	case Off:
 		return notation.Off
+	case Auto:
+		return notation.Auto
 	}
 	return strconv.FormatFloat(float64(r)*100, 'g', 12, 64) + "%"
 }

@@ -87,6 +87,10 @@ type unaryReply = adapter.Reply[*received]
 
 type unaryTransport struct{}
 
+func (unaryTransport) Sender(ctx context.Context, u unary) (string, map[string][]string, bool) {
+	return sender(ctx, u.cc, u.opts)
+}
+
 func (unaryTransport) Send(ctx context.Context, u unary, attempt adapter.Attempt) (r unaryReply) {
 	got, reply := new(received), u.reply
 	r.Answer = got

@@ -42,9 +42,9 @@ func (unaryTransport) Identify(ctx context.Context, u unary, f adapter.Fingerpri
 		return false
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(req)
-	f.Add(strconv.FormatUint(uint64(reflect.ValueOf(u.cc).Pointer()), 16))
+	client, md, known := sender(ctx, u.cc, u.opts)
+	f.Add(client)
 	f.AddBytes(encoded)
-	md, _ := metadata.FromOutgoingContext(ctx)
 	f.AddHeaders(md)
 	authority, _ := option[grpc.AuthorityOverrideCallOption](u.opts)
 	f.Add(authority.Authority)
@@ -53,10 +53,7 @@ func (unaryTransport) Identify(ctx context.Context, u unary, f adapter.Fingerpri
 			f.Doubt(t)
 		}
 	}
-	// Credentials given to one call are that caller's, and cannot be told apart
-	// without fetching them.
-	_, personal := option[grpc.PerRPCCredsCallOption](u.opts)
-	return err == nil && !personal
+	return err == nil && known
 }
 
 func (unaryTransport) AsSent(u unary, _ *received) (unary, bool) { return u, false }

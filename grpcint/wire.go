@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/wire/clientaddr"
 	"github.com/spillway/spillway/policy"
+	"google.golang.org/grpc"
 )
 
 const (
@@ -156,4 +158,12 @@ func detailSignals(s *status.Status) (signals classify.Signals) {
 		}
 	}
 	return signals
+}
+
+// sender describes whose quota a call spends. Credentials given to one call cannot
+// be told apart without fetching them.
+func sender(ctx context.Context, cc *grpc.ClientConn, opts []grpc.CallOption) (client string, md metadata.MD, ok bool) {
+	md, _ = metadata.FromOutgoingContext(ctx)
+	_, personal := option[grpc.PerRPCCredsCallOption](opts)
+	return strconv.FormatUint(uint64(reflect.ValueOf(cc).Pointer()), 16), md, !personal
 }

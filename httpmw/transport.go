@@ -128,6 +128,7 @@ const smallBody = 64 << 10
 
 func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Attempt) reply {
 	req := out.WithContext(ctx)
+	req.Close = req.Close || attempt.Reconnect
 	if out.body != nil {
 		inMemory := out.body.independent
 		body, err := out.body.open()
@@ -184,6 +185,10 @@ func replyTo(req *http.Request, sent *copies, resp *http.Response, err error) re
 		Stream:       resp.ContentLength < 0 && namesEvents(resp.Header, "Content-Type"),
 		CallersFault: resp.StatusCode == http.StatusGatewayTimeout && stalled(req),
 	}
+}
+
+func (t *transport) Sender(_ context.Context, out outgoing) (string, map[string][]string, bool) {
+	return t.id + out.URL.User.String(), out.Header, true
 }
 
 // Copy lets an attempt that lost a race outlive the caller's hold on its request.

@@ -42,7 +42,11 @@ func TestTheLastGoodAnswerCoversFailuresButNotClientErrors(t *testing.T) {
 		step(503, answer{status: 503})
 		step(200, answer{status: 200, body: "2"})
 		step(500, answer{status: 200, body: "2", fallback: "stale"})
-		step(429, answer{status: 429})
+		if k == unary { // A bare RESOURCE_EXHAUSTED may be no rate limit.
+			step(429, answer{status: 429})
+		} else {
+			step(429, answer{status: 200, body: "2", fallback: "stale"})
+		}
 		step(404, answer{status: 404})
 		step(500, answer{status: 500})
 		step(200, answer{status: 200, body: "7"})

@@ -3,8 +3,10 @@
 groups:
   - name: spillway
     rules:
-      # An outage that ends within 30 s pages nobody. The time since a trip shows
-      # even the first one, which increase() over a counter would miss.
+      # A short outage pages nobody. The time since a trip shows even the first one,
+      # which increase() over a counter would miss.
+      # A breaker stays open until a call probes it, so it alerts only while calls go on:
+      # within the last 30 s or, once the trip is old, within the last 5 minutes.
       # A breaker that `force: open` pins has not tripped, and does not alert.
       - alert: SpillwayBreakerTripped
         expr: |
@@ -14,13 +16,18 @@ groups:
               spillway_breaker_since_trip_seconds < 600
               or increase(spillway_breaker_trips_total[10m]) > 0
             )
+            unless on (job, instance, spillway_service, spillway_rule, spillway_target) (
+              sum by (job, instance, spillway_service, spillway_rule, spillway_target) (increase(spillway_calls_total[30s])) == 0
+              and on (job, instance, spillway_service, spillway_rule, spillway_target) spillway_breaker_since_trip_seconds < 330
+              or sum by (job, instance, spillway_service, spillway_rule, spillway_target) (increase(spillway_calls_total[5m])) == 0
+            )
           )
-        for: 30s
+        for: 45s
         labels:
           severity: critical
         annotations:
           summary: '{{ $labels.spillway_service }}: a breaker of rule {{ $labels.spillway_rule }} is open'
-          description: 'Breakers that have been open for 30 s: {{ $value }}. Target: {{ or $labels.spillway_target "a function" }}.'
+          description: 'Breakers that have been open for 45 s: {{ $value }}. Target: {{ or $labels.spillway_target "a function" }}.'
 
       # Calls that a switch or read-only mode refuses are refused on purpose.
       - alert: SpillwayRejectsHigh

@@ -12,15 +12,17 @@ tests:
         values: _x4 1x30
       - series: spillway_breaker_since_trip_seconds{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
         values: _x4 2+15x30
+      - series: spillway_calls_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0+100x30
     alert_rule_test:
-      - {alertname: SpillwayBreakerTripped, eval_time: 1m15s}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m30s}
       - alertname: SpillwayBreakerTripped
-        eval_time: 1m30s
+        eval_time: 1m45s
         exp_alerts: &tripped
           - exp_labels: {severity: critical, job: web, spillway_service: shop, spillway_rule: catalog, spillway_target: "catalog:443"}
             exp_annotations:
               summary: "shop: a breaker of rule catalog is open"
-              description: "Breakers that have been open for 30 s: 1. Target: catalog:443."
+              description: "Breakers that have been open for 45 s: 1. Target: catalog:443."
       - {alertname: SpillwayBreakerTripped, eval_time: 2m, exp_alerts: *tripped}
       - {alertname: SpillwayBreakerTripped, eval_time: 2m15s}
 
@@ -38,6 +40,33 @@ tests:
       - {alertname: SpillwayBreakerTripped, eval_time: 1m15s}
       - {alertname: SpillwayBreakerTripped, eval_time: 1m30s}
 
+  - name: a blip after which nothing is called pages nobody
+    interval: 15s
+    input_series:
+      - series: spillway_breaker_state{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0 3x40
+      - series: spillway_breaker_since_trip_seconds{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: _ 1+15x40
+      - series: spillway_calls_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0 12 20x40
+    alert_rule_test:
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m}
+      - {alertname: SpillwayBreakerTripped, eval_time: 2m}
+      - {alertname: SpillwayBreakerTripped, eval_time: 7m}
+
+  - name: an outage that is called every three minutes alerts in the end
+    interval: 15s
+    input_series:
+      - series: spillway_breaker_state{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0 3x40
+      - series: spillway_breaker_since_trip_seconds{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: _ 1+15x40
+      - series: spillway_calls_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
+        values: 0 12x11 13x11 14x11 15x11
+    alert_rule_test:
+      - {alertname: SpillwayBreakerTripped, eval_time: 2m}
+      - {alertname: SpillwayBreakerTripped, eval_time: 7m, exp_alerts: *tripped}
+
   - name: a pinned breaker pages nobody
     interval: 15s
     input_series:
@@ -54,8 +83,8 @@ tests:
       - series: spillway_breaker_trips_total{job="web", instance="a", spillway_service="shop", spillway_rule="catalog", spillway_target="catalog:443"}
         values: 1x3 2x4
     alert_rule_test:
-      - {alertname: SpillwayBreakerTripped, eval_time: 1m15s}
-      - {alertname: SpillwayBreakerTripped, eval_time: 1m30s, exp_alerts: *tripped}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m30s}
+      - {alertname: SpillwayBreakerTripped, eval_time: 1m45s, exp_alerts: *tripped}
 
   - name: only rejects over 30% that last and that nobody asked for alert
     interval: 15s

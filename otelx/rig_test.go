@@ -43,7 +43,7 @@ func newRig(t testing.TB, sampler sdktrace.Sampler, text string, opts ...policy.
 	r.observer = otelx.Observer(otelx.WithTracerProvider(r.traces),
 		otelx.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))))
 	r.engine = must(policy.New(must(policy.Parse([]byte(text))),
-		append(opts, policy.WithObserver(r.observer), policy.WithLogger(slog.New(slog.DiscardHandler)))...))
+		append([]policy.Option{policy.WithObserver(r.observer), policy.WithLogger(slog.New(slog.DiscardHandler))}, opts...)...))
 	t.Cleanup(func() { r.engine.Close() })
 	return r
 }

@@ -12,7 +12,7 @@ import (
 
 // Transport is the outbound half of an adapter: it sends requests of type Q and
 // gets answers of type A. It reports facts, and decides nothing. It may also be
-// a Discarder, a Faulter, a Copier, a Keeper, a Defaulter or a Queuer.
+// a Discarder, a Faulter, a Copier, an Attributor, a Keeper, a Defaulter or a Queuer.
 type Transport[Q, A any] interface {
 	// Send makes one attempt.
 	Send(ctx context.Context, request Q, attempt Attempt) Reply[A]
@@ -41,6 +41,14 @@ type Copier[Q any] interface {
 	Copy(request Q) (Q, bool)
 }
 
+// Attributor is a Transport that can tell whose quota a request spends. Only its
+// calls are held back when a provider says to wait.
+type Attributor[Q any] interface {
+	// Sender returns a name for the client, and the request's headers. It reports
+	// false if the request has credentials that neither shows.
+	Sender(ctx context.Context, request Q) (client string, header map[string][]string, ok bool)
+}
+
 // Attempt is what a Transport must know of, and tell the peer about, one attempt.
 type Attempt struct {
 	// Timeout is the time to tell the peer that it has, or 0 for nothing.
@@ -56,6 +64,8 @@ type Attempt struct {
 	// Racing says that another attempt may be running, so that the two must not
 	// write to the same memory.
 	Racing bool
+	// Reconnect says that the target's connection has gone silent, and should not be used again.
+	Reconnect bool
 	// Keeping says that the answer may be kept, so that all of it is needed.
 	Keeping bool
 	// Unsent says that it matters whether a failed attempt ever left.

@@ -85,6 +85,7 @@ func (x *outbound[Q, A]) prepare(a *attempt, told *contract.Attempt) {
 		Judged: true, Places: x.places,
 	}
 	x.attempts++
+	told.Reconnect = rule.AttemptTimeout > 0 && x.plan.Target.Silence.Replace(a.permit.start)
 	told.Recoverable = x.call.RPC && (x.idempotent() && x.repeatable() || rule.Fallback != nil || x.call.HasDefault)
 	if x.servesRetry() {
 		told.Retry = 1
@@ -153,6 +154,10 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 		p.load.Release(p.answered, concurrency.Ignored)
 	} else {
 		x.leaveRoom(p, &reply.Result)
+	}
+	x.rememberLimit(p, &reply.Result)
+	if a.bound == classify.AttemptTimeout {
+		x.plan.Target.Silence.Record(p.start, p.answered, &reply.Result)
 	}
 	if !excused && !reply.Unanswered {
 		x.learn(p, &reply.Result, blame)

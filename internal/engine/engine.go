@@ -22,6 +22,7 @@ import (
 	"github.com/spillway/spillway/internal/engine/route"
 	"github.com/spillway/spillway/internal/engine/unmatched"
 	"github.com/spillway/spillway/internal/fallback"
+	"github.com/spillway/spillway/internal/retry/holdback"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -45,6 +46,7 @@ type Engine struct {
 	seed    maphash.Seed
 
 	routes    *route.Table
+	holds     holdback.Table
 	meters    *ratelimit.Meters
 	unmatched unmatched.Watch
 	queues    *queueing.Watcher

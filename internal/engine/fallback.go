@@ -30,10 +30,13 @@ func (x *outbound[Q, A]) withFallback(reply *contract.Reply[A]) {
 	}
 }
 
-// needsFallback is true of a rejection, a timeout or a failure. It is never true of
-// a 4xx that blames the request, nor of the caller's own cancellation.
+// needsFallback is true of a rejection, a rate limit, a timeout or a failure. It is never
+// true of a 4xx that blames the request, nor of the caller's own cancellation.
 func (x *outbound[Q, A]) needsFallback(reply *contract.Reply[A]) bool {
 	result := &reply.Result
+	if result.Limited && result.Class == classify.Ignored {
+		return !x.cancelled()
+	}
 	if result.Status >= http.StatusBadRequest && result.Status < http.StatusInternalServerError ||
 		result.Status == classify.ResourceExhausted || x.cancelled() {
 		return false

@@ -18,7 +18,7 @@ const hedgeSamples = 20
 
 // hedgeDelay says when to send a second copy. Only a first attempt gets one.
 func (x *outbound[Q, A]) hedgeDelay(start time.Duration) (time.Duration, bool) {
-	if x.attempts > 0 || x.call.Stream || !x.idempotent() || !x.repeatable() ||
+	if x.attempts > 0 || x.call.Stream || !x.idempotent() || !x.repeatable() || x.mayBeHeld(start) ||
 		x.plan.Breaks && x.circuit().State() != breaker.Closed {
 		return 0, false
 	}

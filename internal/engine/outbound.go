@@ -40,7 +40,7 @@ type outbound[Q, A any] struct {
 
 // Send runs the outbound pipeline, which every kind of call shares:
 //
-//	fallback( switch → deadline → retry or hedge( pushback → breaker →
+//	fallback( switch → deadline → retry or hedge( hold-back → pushback → breaker →
 //		rate limits → bulkhead → concurrency limit → attempt timeout → injected fault → replica → send ) )
 func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request Q, transport contract.Transport[Q, A]) (reply contract.Reply[A]) {
 	var x outbound[Q, A]
@@ -84,6 +84,9 @@ func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
 	rejection := x.checkSwitch()
 	if rejection == nil {
 		rejection = x.setDeadline()
+	}
+	if rejection == nil {
+		now, rejection = x.holdBack(&a.permit, now)
 	}
 	if rejection == nil {
 		a.permit.retryable = x.plan.Rule.Retry.Attempts > 1 && x.idempotent() && x.repeatable()

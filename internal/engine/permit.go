@@ -10,6 +10,7 @@ import (
 	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
+	"github.com/spillway/spillway/internal/retry/holdback"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -25,6 +26,8 @@ type permit struct {
 	load    concurrency.Permit
 	ticket  breaker.Permit
 	replica *balance.Ticket
+	// held is the provider's rate limit that it went under, if any.
+	held *holdback.Limit
 	// blame is the outcome, and recorded is set once the breaker has heard it. That
 	// can be ahead of the end, since a body may go on long after its answer.
 	blame           classify.Blame

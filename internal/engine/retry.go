@@ -37,6 +37,9 @@ func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
 		x.avoid(&a.permit)
 		*a = next
 		x.try(a, reply)
+		if reply.Result.Class == classify.Success && x.plan.Rule.Retry.Budget == config.Auto {
+			x.plan.Target.Budget.Earn(1, a.permit.answered) // A retry that works is free.
+		}
 	}
 	x.resolve(a, reply)
 	x.finish(a, reply)
@@ -93,7 +96,7 @@ func (x *outbound[Q, A]) nextWait(result *classify.Result, now time.Duration) (t
 	}
 	wait := retry.Backoff(settings.Backoff, settings.MaxBackoff, x.attempts)
 	if result.HasWait {
-		wait = max(result.Wait, wait)
+		wait = max(retry.Jitter(result.Wait, (x.due-now-result.Wait)/2), wait)
 	}
 	if wait > retry.MaxWait || now+wait > x.due-deadline.Least || !x.spendRetry(now) {
 		x.serving.mark(retriesSpent)
@@ -117,7 +120,11 @@ func (x *outbound[Q, A]) repeatable() bool { return !x.call.Once && !x.servesRet
 func (x *outbound[Q, A]) servesRetry() bool { return x.inherited.isRetry && !x.serving.has(served) }
 
 func (c *callState) earnRetries() {
-	if budget := c.plan.Rule.Retry.Budget; budget > 0 {
+	switch budget := c.plan.Rule.Retry.Budget; budget {
+	case config.Off:
+	case config.Auto:
+		c.plan.Target.Budget.Earn(retry.DefaultRatio, c.began)
+	default:
 		c.plan.Target.Budget.Earn(float64(budget), c.began)
 	}
 }
@@ -127,11 +134,17 @@ func (c *callState) spendRetry(now time.Duration) bool {
 }
 
 // readmit admits an attempt that the budget has paid for, or else pays that back.
-func (c *callState) readmit(a *attempt, now time.Duration, mayQueue bool) bool {
+func (x *outbound[Q, A]) readmit(a *attempt, now time.Duration, mayQueue bool) bool {
 	a.permit.retry = true
-	admitted := c.admitAttempt(a, now, mayQueue) == nil
-	if !admitted && c.plan.Rule.Retry.Budget != config.Off {
-		c.plan.Target.Budget.Earn(1, now)
+	var rejection *contract.Rejection
+	if mayQueue {
+		now, rejection = x.holdBack(&a.permit, now)
 	}
-	return admitted
+	if rejection == nil {
+		rejection = x.admitAttempt(a, now, mayQueue)
+	}
+	if rejection != nil && x.plan.Rule.Retry.Budget != config.Off {
+		x.plan.Target.Budget.Earn(1, now)
+	}
+	return rejection == nil
 }

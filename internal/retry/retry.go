@@ -24,6 +24,19 @@ func Backoff(base, ceiling time.Duration, n int) time.Duration {
 	return rand.N(bound)
 }
 
+// Jitter returns a wait that a peer asked for, made longer at random so that its
+// callers do not all come back at once: by up to a quarter, and at most by spare.
+func Jitter(wait, spare time.Duration) time.Duration {
+	const share = 4
+	if most := min(wait/share, spare, MaxWait-wait); most > 0 {
+		return wait + rand.N(most)
+	}
+	return wait
+}
+
+// DefaultRatio is what each call earns, unless a policy says otherwise.
+const DefaultRatio = 0.1
+
 const (
 	// memory is how long what a call earned can be spent. It is short, so that
 	// a healthy hour does not pay for a storm.

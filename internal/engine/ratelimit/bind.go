@@ -47,7 +47,7 @@ func (m *Meters) Bind(route *observe.Route, own, sectionWide []Limit) []Bound {
 func (m *Meters) BindTransient(route *observe.Route, own, sectionWide []Limit, common []Bound) []Bound {
 	bound := m.Bind(route, own, sectionWide)
 	for i := range bound {
-		bound[i].Meter, bound[i].transient = common[i].Meter, bound[i].limit.perMethod
+		bound[i].Meter, bound[i].heaviest, bound[i].transient = common[i].Meter, common[i].heaviest, bound[i].limit.perMethod
 	}
 	return bound
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/concurrency"
+	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/match/endpoint"
 	"github.com/spillway/spillway/internal/retry"
 	"github.com/spillway/spillway/observe"
@@ -31,6 +32,8 @@ type State struct {
 	Unshared atomic.Bool
 	// NotQueued is the last write that its queue did not take.
 	NotQueued atomic.Pointer[observe.NotQueued]
+	// Limited is the time until which a provider's rate limit may cover some of its calls.
+	Limited deadline.Latest
 	// NextWarning keeps warnings about this route from flooding the log.
 	NextWarning atomic.Int64
 }
@@ -38,6 +41,7 @@ type State struct {
 // Target is the state of one dependency, across its methods.
 type Target struct {
 	Budget  retry.Budget
+	Silence retry.Silence
 	Limiter concurrency.Limiter
 	// Gate is for the routes that are Pooled.
 	Gate concurrency.Route
