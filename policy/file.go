@@ -7,10 +7,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
+	"github.com/spillway/spillway/internal/deadline"
 )
 
 const (
@@ -21,12 +20,11 @@ const (
 	// fileSettleCut is that time for a text which is only the start of the one in
 	// force, and was written in its place. Its writer may just have paused.
 	fileSettleCut = 5 * time.Second
-	// filePoll bounds the delay where no event comes: with no watcher, on a network
-	// file system, or when a link or a directory further up the path is replaced.
-	filePoll = 500 * time.Millisecond
-	// fileGather is how long events gather before one read answers them all,
-	// since the directory may also hold a busy log.
-	fileGather = 25 * time.Millisecond
+	// filePoll is how often the file's size, time and identity are looked at.
+	filePoll = 100 * time.Millisecond
+	// fileReread is how often it is read even so. File times are coarse, and a
+	// writer may set them back.
+	fileReread = 500 * time.Millisecond
 )
 
 // fileSource is the path of a policy file.
@@ -37,6 +35,7 @@ type fileReading struct {
 	data []byte
 	err  error
 	file os.FileInfo
+	at   time.Time
 }
 
 func (r fileReading) equal(other fileReading) bool {
@@ -53,8 +52,15 @@ func (r fileReading) settle(inForce fileReading) time.Duration {
 	return fileSettle
 }
 
-// Watch implements Source. It compares content, not events or times: when
-// Kubernetes swaps a ConfigMap, no event names the file.
+// outdated reports whether the file may hold something else by now.
+func (r fileReading) outdated(path string) bool {
+	info, err := os.Stat(path)
+	return err != nil || r.err != nil || time.Since(r.at) >= fileReread ||
+		!os.SameFile(info, r.file) || info.Size() != r.file.Size() || !info.ModTime().Equal(r.file.ModTime())
+}
+
+// Watch implements Source. It polls, since no event comes from a network file system
+// or a link further up the path, and a wait for one stops the clock of testing/synctest.
 func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) error) {
 	// A later change of working directory must not change the file.
 	path, err := filepath.Abs(string(f))
@@ -62,17 +68,6 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 		_ = deliver(Document{Name: string(f)}, err)
 		return
 	}
-	// Events only hasten what polling finds, so the system may refuse a watcher.
-	var events <-chan fsnotify.Event
-	var lost <-chan error
-	rewatch := func() {}
-	if watcher, err := fsnotify.NewWatcher(); err == nil {
-		defer watcher.Close()
-		events, lost = watcher.Events, watcher.Errors
-		rewatch = func() { watchDirectories(watcher, path) }
-	}
-
-	rewatch()
 	var delivered, inForce fileReading
 	offer := func(r fileReading) {
 		// The engine reports a refusal; the same content would be refused again.
@@ -83,57 +78,28 @@ func (f fileSource) Watch(ctx context.Context, deliver func(Document, error) err
 	}
 	offer(readPolicyFile(path))
 
-	seen, seenAt := delivered, time.Now()
-	next := time.NewTimer(filePoll)
-	defer next.Stop()
-	gathering := false
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-events:
-		case <-lost: //nolint:errcheck // It means that events were lost, and a read makes up for them.
-		case <-next.C:
-			gathering = false
-			rewatch()
-			now := readPolicyFile(path)
-			if now.equal(inForce) {
-				inForce = now // It may be another file by now.
-			}
-			if !now.equal(seen) {
-				seen, seenAt = now, time.Now()
-			}
-			if seen.equal(delivered) {
-				next.Reset(filePoll)
-			} else if wait := seen.settle(inForce) - time.Since(seenAt); wait > 0 {
-				next.Reset(min(wait, filePoll))
-			} else {
-				offer(seen)
-				next.Reset(filePoll)
-			}
+	seen, since := delivered, time.Now()
+	for wait := filePoll; deadline.Sleep(ctx, wait); {
+		wait = filePoll
+		if seen.equal(delivered) && !seen.outdated(path) {
 			continue
 		}
-		if !gathering {
-			gathering = true
-			next.Reset(fileGather)
+		now := readPolicyFile(path)
+		if now.equal(inForce) {
+			inForce = now // It may be another file by now.
 		}
-	}
-}
-
-// watchDirectories watches the directory of path, and that of the file which it
-// links to. A watch on the file itself would be lost with the first rename.
-func watchDirectories(watcher *fsnotify.Watcher, path string) {
-	wanted := []string{filepath.Dir(path)}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		wanted = append(wanted, filepath.Dir(target))
-	}
-	for _, dir := range watcher.WatchList() {
-		if !slices.Contains(wanted, dir) {
-			_ = watcher.Remove(dir) // it may be gone already
+		if !now.equal(seen) {
+			since = time.Now()
 		}
-	}
-	for _, dir := range wanted {
-		_ = watcher.Add(dir) // a missing directory shows as a failed read
+		seen = now
+		switch left := seen.settle(inForce) - time.Since(since); {
+		case seen.equal(delivered):
+			delivered = seen // so that they share their data, and compare at once
+		case left > 0:
+			wait = min(left, filePoll)
+		default:
+			offer(seen)
+		}
 	}
 }
 
@@ -153,5 +119,5 @@ func readPolicyFile(path string) fileReading {
 	if err != nil {
 		return fileReading{err: err}
 	}
-	return fileReading{data: data, file: info}
+	return fileReading{data: data, file: info, at: time.Now()}
 }

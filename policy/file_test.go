@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -88,6 +89,10 @@ func (f *followedFile) awaitService(name string) {
 // fileSaves holds the ways in which version n of a policy reaches its path.
 var fileSaves = map[string]func(f *followedFile, n int, text string){
 	"in place": func(f *followedFile, _ int, text string) { f.write("policy.yaml", text) },
+	"same size and time": func(f *followedFile, _ int, text string) {
+		f.write("policy.yaml", text)
+		f.must(os.Chtimes(f.path, time.Time{}, time.Unix(1, 0)))
+	},
 	"rename": func(f *followedFile, _ int, text string) {
 		f.write("policy.yaml.new", text)
 		f.rename("policy.yaml.new", "policy.yaml")
@@ -123,19 +128,24 @@ var fileSaves = map[string]func(f *followedFile, n int, text string){
 	},
 }
 
+// This also shows that Open leaves the clock of a bubble running.
 func TestOpenFollowsEverySave(t *testing.T) {
 	for name, save := range fileSaves {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			f := newFollowedFile(t)
-			for n := range 4 {
-				start := time.Now()
-				if save(f, n, fmt.Sprintf("service: v%d\n", n)); n == 0 {
-					f.open()
+			synctest.Test(t, func(t *testing.T) {
+				f := newFollowedFile(t)
+				save(f, 0, "service: v0\n")
+				f.open()
+				for n := 1; n < 4; n++ {
+					synctest.Sleep(time.Minute)
+					start := time.Now()
+					save(f, n, fmt.Sprintf("service: v%d\n", n))
+					f.awaitService(fmt.Sprint("v", n))
+					if t.Logf("version %d took %v", n, time.Since(start)); time.Since(start) > time.Second {
+						t.Fail()
+					}
 				}
-				f.awaitService(fmt.Sprint("v", n))
-				t.Logf("version %d took %v", n, time.Since(start).Round(time.Millisecond))
-			}
+			})
 		})
 	}
 }

@@ -68,6 +68,9 @@ func (c *callState) refuse(shadow bool, reason observe.Reason, wait time.Duratio
 }
 
 func (c *callState) checkSwitch() *contract.Rejection {
+	if forced := c.plan.Rule.Forced; forced != nil {
+		return new(*forced)
+	}
 	if !c.plan.Rule.SwitchedOff {
 		return nil
 	}

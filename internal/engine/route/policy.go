@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/internal/breaker"
@@ -29,6 +30,21 @@ type Policy struct {
 	generation uint64
 	// limitsOf holds each owner's limits, for the next policy to take over.
 	limitsOf map[string][]ratelimit.Limit
+	// forced is handed on to the next policy, whose rules take their Forced from it.
+	forced map[ruleID]*contract.Rejection
+}
+
+type ruleID struct {
+	direction config.Direction
+	name      string
+}
+
+// Force sets a rule's Forced in the policies that follow. It must not run beside Publish.
+func (p *Policy) Force(direction config.Direction, rule string, rejection *contract.Rejection) {
+	if p.forced == nil {
+		p.forced = map[ruleID]*contract.Rejection{}
+	}
+	p.forced[ruleID{direction, rule}] = rejection
 }
 
 // Section holds the rules of one direction.
@@ -43,9 +59,11 @@ type Section struct {
 type Rule struct {
 	*config.Rule
 	Shadow, SwitchedOff bool
-	BreakerSettings     breaker.Settings
-	Balance             balance.Settings
-	limits              []ratelimit.Limit
+	// Forced, if set, is what a user's test has the rule answer every call with.
+	Forced          *contract.Rejection
+	BreakerSettings breaker.Settings
+	Balance         balance.Settings
+	limits          []ratelimit.Limit
 }
 
 // compiler makes a Policy that takes over from the last one, which may be nil.
@@ -58,7 +76,7 @@ func (t *Table) compile(written, resolved config.Config, now time.Time) *Policy 
 	p := &Policy{Config: resolved, Written: written, shown: compileKeys(resolved.ShowKeys), limitsOf: map[string][]ratelimit.Limit{}}
 	c := compiler{next: p, last: t.Policy(), meters: t.meters}
 	if c.last != nil {
-		p.generation = c.last.generation + 1
+		p.generation, p.forced = c.last.generation+1, c.last.forced
 	}
 	p.Active = p.ActiveOverrides(now)
 	p.In, p.Out = c.section(&p.Inbound, config.Inbound), c.section(&p.Outbound, config.Outbound)
@@ -101,6 +119,7 @@ func (c *compiler) rule(r *config.Rule, direction config.Direction) Rule {
 		Rule:            r,
 		Shadow:          shadow,
 		SwitchedOff:     r.Switch != "" && !c.next.Switches[r.Switch],
+		Forced:          c.next.forced[ruleID{direction, r.Name}],
 		BreakerSettings: breakerSettings(r.Breaker),
 		Balance:         balanceSettings(r),
 		limits:          c.limits(r.Limits, string(direction)+" "+r.Name+":", r.Name, shadow),
