@@ -77,8 +77,14 @@ type round struct {
 
 func (p *pace) holds(now time.Duration) bool { return p.rate > 0 || now < p.blocked }
 
+// pressed records that a call had to wait. A slow pace is remembered for a round,
+// since a second with nobody waiting is then mere chance.
 func (p *pace) pressed(now time.Duration) {
-	p.until = max(p.until, max(now, p.blocked)+p.span)
+	memory := p.span
+	if p.rate > 0 {
+		memory = max(memory, roundCalls*p.interval())
+	}
+	p.until = max(p.until, max(now, p.blocked)+memory)
 }
 
 func (p *pace) refused(wait, now time.Duration) {
