@@ -82,10 +82,15 @@ func (b *body) Read(p []byte) (int, error) {
 }
 
 func (b *body) Close() error {
-	b.closing.Store(true)               // A Read that this interrupts is no failure.
-	defer b.end(b.ending.result(), nil) //nolint:errcheck // It returns the nil that it is given.
+	b.closing.Store(true) // A Read that this interrupts is no failure.
+	defer b.closed()
+	if r, ok := b.ReadCloser.(*recorder); ok {
+		r.readRest(b.closed)
+	}
 	return b.ReadCloser.Close()
 }
+
+func (b *body) closed() { _ = b.end(b.ending.result(), nil) } // It returns the nil that it is given.
 
 func (b *body) end(result classify.Result, err error) error {
 	if !b.slot.CompareAndSwap(b, nil) {

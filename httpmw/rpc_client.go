@@ -183,7 +183,7 @@ func (m *madeUp) WriteHeader(status int) { m.status = status }
 
 // finalResult classifies a response that nobody else wants, and frees it.
 func finalResult(resp *http.Response) (classify.Result, error) {
-	defer discard(resp)
+	defer resp.Body.Close()
 	if framing(resp) == rpc.None {
 		return result(resp), nil
 	}

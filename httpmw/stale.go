@@ -161,16 +161,22 @@ func (r *recorder) finish(kept adapter.Kept) {
 	r.keep, r.stored = nil, nil
 }
 
-// Close reads the little that may be left, since a JSON decoder stops at the
-// end of its value. It must also be able to interrupt a Read.
-func (r *recorder) Close() error {
-	if r.reading.TryLock() {
-		unfinished := r.keep != nil
-		r.reading.Unlock()
-		if unfinished {
-			drain(r, r.ReadCloser, drainBytes, 5*time.Millisecond)
-		}
+// readRest reads the little that may be left when a body is closed, since a JSON
+// decoder stops at the end of its value.
+func (r *recorder) readRest(cancel func()) {
+	const patience = 5 * time.Millisecond
+	if !r.reading.TryLock() { // It is being closed to interrupt a Read.
+		return
 	}
+	unfinished := r.keep != nil
+	r.reading.Unlock()
+	if unfinished {
+		defer interruptAfter(patience, r.ReadCloser, cancel).Stop()
+		_, _ = io.CopyN(io.Discard, r, drainBytes) // It ends in an error either way.
+	}
+}
+
+func (r *recorder) Close() error {
 	err := r.ReadCloser.Close()
 	r.reading.Lock()
 	defer r.reading.Unlock()

@@ -171,7 +171,7 @@ func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Atte
 // replyTo reports the facts of a round trip.
 func replyTo(req *http.Request, sent *copies, resp *http.Response, err error) reply {
 	if err == nil && sent.inDoubt(resp) {
-		discard(resp)
+		_ = resp.Body.Close()
 		err = errResent
 	}
 	if err != nil {
@@ -263,29 +263,21 @@ func (*transport) Fail(out outgoing, status classify.Status) reply {
 	return reply{Answer: resp, Result: result(resp)}
 }
 
-// HTTP/1 drops a connection whose body was not read to its end, so a response that
-// nobody wants is read this far, and for this long.
+// Discard leaves it to net/http to read the rest, and so to keep the connection.
+func (*transport) Discard(resp *http.Response) { _ = resp.Body.Close() }
+
+// An error's body is taken into memory this far, and for this long.
 const (
 	drainBytes = 64 << 10
 	drainTime  = 50 * time.Millisecond
 )
 
-func (*transport) Discard(resp *http.Response) { discard(resp) }
-
-func discard(resp *http.Response) {
-	if resp.ProtoMajor < 2 && resp.StatusCode != http.StatusSwitchingProtocols {
-		drain(resp.Body, resp.Body, drainBytes, drainTime)
-	}
-	_ = resp.Body.Close()
-}
-
 // Detach takes an error's body into memory. One that is endless or trickles is cut
 // off, and ends in an error.
-func (*transport) Detach(resp *http.Response) *http.Response {
+func (*transport) Detach(resp *http.Response, cancel func()) *http.Response {
 	body := resp.Body
 	defer body.Close()
-	timer := time.AfterFunc(drainTime, func() { _ = body.Close() })
-	defer timer.Stop()
+	defer interruptAfter(drainTime, body, cancel).Stop()
 	var kept bytes.Buffer
 	var rest io.Reader = http.NoBody
 	if _, err := io.CopyN(&kept, body, drainBytes); !errors.Is(err, io.EOF) {
@@ -299,8 +291,11 @@ type cutShort struct{}
 
 func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
-func drain(from io.Reader, body io.Closer, most int64, patience time.Duration) {
-	timer := time.AfterFunc(patience, func() { _ = body.Close() })
-	defer timer.Stop()
-	_, _ = io.CopyN(io.Discard, from, most) // It ends in an error either way.
+// interruptAfter ends a Read that takes too long. net/http heeds the request's
+// context at once, and a Close only later; other transports may heed only that.
+func interruptAfter(patience time.Duration, body io.Closer, cancel func()) *time.Timer {
+	return time.AfterFunc(patience, func() {
+		cancel()
+		_ = body.Close()
+	})
 }

@@ -23,8 +23,8 @@ type Discarder[A any] interface {
 	// Discard frees an answer that the caller will never see.
 	Discard(answer A)
 	// Detach frees what a failed answer holds, and returns one that the caller can
-	// still be given.
-	Detach(answer A) A
+	// still be given. cancel ends the context that it was sent under.
+	Detach(answer A, cancel func()) A
 }
 
 // Faulter is a Transport that writes injected faults in its own terms. For any

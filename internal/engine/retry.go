@@ -54,7 +54,7 @@ func (x *outbound[Q, A]) setAside(a *attempt, reply *contract.Reply[A]) {
 	x.doubt = new(*reply)
 	x.doubt.Open = false
 	if discarder, ok := x.transport.(contract.Discarder[A]); ok && reply.Err == nil {
-		x.doubt.Answer = discarder.Detach(reply.Answer)
+		x.doubt.Answer = discarder.Detach(reply.Answer, new(*a).cancel) // A copy keeps a off the heap.
 	}
 	a.cancel()
 }
