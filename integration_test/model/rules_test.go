@@ -100,7 +100,12 @@ func arrivesIntact(r *run, report report) {
 	}
 }
 
-func keepsItsUser(_ *run, c *call, report report) {
+func keepsItsUser(r *run, c *call, report report) {
+	// What the code below Spillway reads cannot be known until it has run.
+	seenBelow := func(other *call) bool { return len(other.arrivals) > 0 && other.arrivals[0].at < c.returned }
+	if r.credential == addedBelow && c.queued() && !slices.ContainsFunc(r.calls, seenBelow) {
+		return
+	}
 	for _, a := range c.arrivals {
 		if a.user != c.user && !a.garbled {
 			report("%v arrived as %s", c.request, a.user)

@@ -3,13 +3,14 @@ package model_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/spillway/spillway/policy"
 )
 
-// spool is a policy.Spool in memory, with a worker that replays one call at a time.
+// spool is a backend.OrderedSpool in memory, with a worker that replays one call at a time.
 type spool struct {
 	mu    sync.Mutex
 	calls []policy.QueuedCall
@@ -30,6 +31,14 @@ func (s *spool) Enqueue(_ context.Context, call policy.QueuedCall, _ int) error 
 	}
 	return nil
 }
+
+func (s *spool) Holds(_ context.Context, _, _, order string) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.calls, func(c policy.QueuedCall) bool { return c.Order == order }), nil
+}
+
+func (*spool) Check(context.Context, string, string) error { return nil }
 
 func (s *spool) oldest() (policy.QueuedCall, bool) {
 	s.mu.Lock()

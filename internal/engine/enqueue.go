@@ -79,13 +79,16 @@ func (x *outbound[Q, A]) goBehind(reply *contract.Reply[A]) bool {
 			return false
 		}
 	}
-	if !x.plan.Rule.Shadow {
+	unsent := classify.Result{Class: classify.Ignored, Status: classify.NoStatus}
+	if x.plan.Rule.Shadow {
+		x.reportEnded(&unsent, x.now())
+	} else {
 		x.refuseOutbound(reply, rejection)
 	}
 	if err == nil {
 		x.reportFallback(observe.FallbackQueued, 0, rejection)
 		*reply = x.accepted(write)
-		reply.Result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus}
+		reply.Result = unsent
 	}
 	return true
 }
@@ -119,7 +122,7 @@ func (x *outbound[Q, A]) accepted(write *queueing.Write[Q, A]) contract.Reply[A]
 }
 
 func (x *outbound[Q, A]) store(write *queueing.Write[Q, A], line queueing.Line) error {
-	call, err := write.Queuer.Queued(x.call.Ctx, x.request)
+	call, err := write.Queued(line.Queue)
 	switch {
 	case err != nil:
 		return err

@@ -58,6 +58,9 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 	}
 	rule := x.plan.Rule
 	x.request, x.transport, x.below = request, transport, ctx
+	if e.options.Spool != nil && !call.Program {
+		x.below = x.plan.Target.ReadBelow.Watch(ctx)
+	}
 	x.priority = cmp.Or(rule.Priority, programPriority(ctx), x.inherited.priority, config.Normal)
 	if rule.Propagate == config.On {
 		x.scrub = contract.Scrub{Priority: true, Caller: true}

@@ -46,7 +46,7 @@ func (x *outbound[Q, A]) identify() *read[Q, A] {
 	}
 	x.followed = true // A request's body can take long to read.
 	r := &read[Q, A]{keeper: keeper}
-	r.recorder.Context = x.call.Ctx
+	r.recorder.Context = x.below
 	key, ok := x.fingerprint(&r.recorder, keeper, x.request)
 	if !ok {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/fallback"
 	"github.com/spillway/spillway/internal/match/endpoint"
 	"github.com/spillway/spillway/internal/retry"
 	"github.com/spillway/spillway/observe"
@@ -45,6 +46,8 @@ type Target struct {
 	Limiter concurrency.Limiter
 	// Gate is for the routes that are Pooled.
 	Gate concurrency.Route
+	// ReadBelow is learned only by an engine that can queue calls.
+	ReadBelow fallback.ContextKeys
 }
 
 // Counts are what Status reports of a route.
