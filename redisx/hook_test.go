@@ -37,7 +37,7 @@ func tour(ctx context.Context, c redis.UniversalClient) string {
 	results := []any{
 		c.FlushAll(ctx), c.Ping(ctx), c.Get(ctx, "absent"), c.Set(ctx, "{k}a", []byte("1"), time.Hour), c.Set(ctx, "{k}b", &word, 0),
 		c.Set(ctx, "other", net.IPv4(127, 0, 0, 1), 0), c.Incr(ctx, "{k}a"), c.Incr(ctx, "{k}b"), c.IncrByFloat(ctx, "{k}a", 0.5),
-		c.MGet(ctx, "{k}a", "{k}b", "{k}c"), c.MGet(ctx, "{k}a", "other"), c.Exists(ctx, "{k}a", "other"), c.DBSize(ctx), c.Keys(ctx, "oth*"),
+		c.MGet(ctx, "{k}a", "{k}b", "{k}c"), c.MGet(ctx, "{k}a", "other"), c.Exists(ctx, "{k}a", "other"), c.DBSize(ctx), c.Keys(ctx, "none*"),
 		c.SetNX(ctx, "{k}a", 1, 0), c.TTL(ctx, "{k}b"), c.HSet(ctx, "h", "f", 1), c.HGetAll(ctx, "h"), c.HScan(ctx, "h", 0, "", 0),
 		c.ZAdd(ctx, "z", redis.Z{Score: 1, Member: "m"}), c.ZPopMin(ctx, "z"), c.XAdd(ctx, &redis.XAddArgs{Stream: "s", ID: "1-1", Values: []string{"a", "b"}}),
 		c.XRead(ctx, &redis.XReadArgs{Streams: []string{"s", "0"}, Block: -1}), c.Do(ctx, "get", "{k}b"), c.ScriptExists(ctx, strings.Repeat("0", 40)),

@@ -158,7 +158,7 @@ func (s watchedShop) suggestions(rules map[string]string) map[string]string {
 }
 
 func TestTheSuggestedPolicyIsHarmlessAndBoundsTheShopsSlowDrills(t *testing.T) {
-	rules := map[string]string{"catalog": "shop.Catalog/Product", "loyalty": "PUT loyalty.test/", "database": "db.product", "prices": "GET prices.test/"}
+	rules := map[string]string{"catalog": "shop.Catalog/Product", "loyalty": "PUT loyalty.test/", "database": "db.select.products", "prices": "GET prices.test/"}
 	shop := startWatchedShop(t)
 	for _, service := range shopServices {
 		shop.follow(service, "{}")

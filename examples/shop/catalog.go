@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
+	"database/sql"
+	"errors"
 	"net/http"
 	"net/url"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/spillway/spillway/grpcint"
 	"github.com/spillway/spillway/httpmw"
 	"github.com/spillway/spillway/policy"
+	"github.com/spillway/spillway/sqlmw"
 )
 
 // catalog is a gRPC service in front of a database and an outside price API.
@@ -22,7 +25,7 @@ import (
 type catalog struct {
 	engine   *policy.Engine // Spillway
 	server   *grpc.Server
-	database *http.Client
+	database *sql.DB
 	prices   *http.Client
 }
 
@@ -35,7 +38,7 @@ func newCatalog(env environment) (*catalog, error) {
 		engine:   engine,                                                                              // Spillway
 		server:   grpc.NewServer(append(grpcint.ServerOptions(engine), env.traces.ServerOption())...), // Spillway
 		prices:   &http.Client{Transport: httpmw.Transport(engine, env.network)},                      // Spillway
-		database: &http.Client{Transport: env.network},
+		database: sql.OpenDB(sqlmw.Connector(engine, "db", newDriver(env.network))),                   // Spillway
 	}
 	registerCatalog(c.server, c)
 	return c, nil
@@ -43,6 +46,7 @@ func newCatalog(env environment) (*catalog, error) {
 
 func (c *catalog) close() {
 	c.server.Stop()
+	c.database.Close()
 	c.engine.Close() // Spillway
 }
 
@@ -83,13 +87,23 @@ func (c *catalog) quote(ctx context.Context, id string) (*structpb.Struct, error
 	return structpb.NewStruct(map[string]any{"cents": *l.cents})
 }
 
+// nameOf returns "" if there is no such product.
+func (c *catalog) nameOf(ctx context.Context, id string) (name string, err error) {
+	err = c.database.QueryRowContext(ctx, productQuery, id).Scan(&name)
+	if errors.Is(err, sql.ErrNoRows) {
+		return "", nil
+	}
+	return name, err
+}
+
 func (c *catalog) lookUp(ctx context.Context, id string) (listing, error) {
-	query := func(ctx context.Context) (row, error) { return queryProduct(ctx, c.database, id) }
-	found, served, err := policy.DoWith(ctx, c.engine, "db.product", query, policy.Options[row]{Key: id}) // Spillway
+	// Rows cannot be served stale, but what was read from them can.
+	query := func(ctx context.Context) (string, error) { return c.nameOf(ctx, id) }
+	name, served, err := policy.DoWith(ctx, c.engine, "product.name", query, policy.Options[string]{Key: id}) // Spillway
 	if err != nil {
 		return listing{}, status.Error(codes.Unavailable, "the database did not answer")
 	}
-	if found.Name == "" {
+	if name == "" {
 		return listing{}, status.Error(codes.NotFound, "there is no such product")
 	}
 	var price struct{ Cents *float64 }
@@ -97,5 +111,5 @@ func (c *catalog) lookUp(ctx context.Context, id string) (listing, error) {
 	if err != nil {
 		return listing{}, status.Error(codes.Unavailable, "the price API did not answer")
 	}
-	return listing{found.Name, price.Cents, string(served.Kind), header.Get("X-Fallback")}, nil // Spillway
+	return listing{name, price.Cents, string(served.Kind), header.Get("X-Fallback")}, nil // Spillway
 }

@@ -29,6 +29,9 @@ The Go code is the same in both runs; only the policy files differ.
 // compare runs every drill with the policy off and then on, and reports both.
 func compare(ctx context.Context, w io.Writer, how settings, plot string) error {
 	fmt.Fprint(w, introduction)
+	if err := writeGlimpse(ctx, w, how); err != nil {
+		return err
+	}
 	fmt.Fprintln(w, "Running with the policy off (about 25 s) ...")
 	how.policyOff = true
 	off, err := runDrills(ctx, how)

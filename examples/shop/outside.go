@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync"
 	"time"
@@ -44,12 +43,6 @@ func newDatabase() http.Handler {
 		}
 		writeJSON(w, http.StatusOK, found)
 	})
-}
-
-// queryProduct is the database's driver.
-func queryProduct(ctx context.Context, database *http.Client, id string) (found row, err error) {
-	_, err = fetchJSON(ctx, database, http.MethodGet, "http://"+databaseHost+"/?id="+url.QueryEscape(id), &found)
-	return found, err
 }
 
 func productNumber(id string) (int, bool) {

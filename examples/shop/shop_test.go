@@ -196,6 +196,15 @@ func TestReviewsFollowTheirSwitch(t *testing.T) {
 	s.awaitFresh(t, "/products/7")
 }
 
+func TestTheFirstLinesShowAnOutage(t *testing.T) {
+	t.Parallel()
+	var shown strings.Builder
+	err := writeGlimpse(t.Context(), &shown, settings{log: slog.New(slog.DiscardHandler)})
+	if err != nil || !regexp.MustCompile(`off: 50\d .*\n.*on: +200 .*Sandbag no. 7.*\(stale\)`).MatchString(shown.String()) {
+		t.Errorf("got %v, and\n%s", err, &shown)
+	}
+}
+
 // The side-by-side run has the figures. This runs three of its drills, gently
 // enough for a busy machine.
 func TestDrillsPassOnlyWithThePolicyOn(t *testing.T) {
@@ -246,7 +255,7 @@ func TestOneSlowReplicaIsRoutedAround(t *testing.T) {
 }
 
 func TestEachServiceAddsAtMostTenLines(t *testing.T) {
-	uses := regexp.MustCompile(`\b(policy|httpmw|grpcint)\.[A-Z]|[eE]ngine\b|(?i:"x-fallback")`)
+	uses := regexp.MustCompile(`\b(policy|httpmw|grpcint|sqlmw)\.[A-Z]|[eE]ngine\b|(?i:"x-fallback")`)
 	for _, service := range [][]string{{"storefront.go", "orders.go"}, {"catalog.go", "catalogapi.go"}} {
 		marked := 0
 		for _, file := range service {

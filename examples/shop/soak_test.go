@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"flag"
 	"fmt"
 	"maps"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/spillway/spillway/internal/testserver"
 	"github.com/spillway/spillway/policy"
+	"github.com/spillway/spillway/sqlmw"
 )
 
 var (
@@ -93,7 +95,8 @@ func newSoak(t *testing.T) *soak {
 		redis: s.redis.Client(), finishEvery: 5 * time.Millisecond, options: []policy.Option{policy.WithObserver(observer)},
 	})
 	s.engines = map[string]*policy.Engine{"storefront.yaml": s.storefront.engine, "catalog.yaml": s.catalog.engine}
-	s.catalog.database.Transport = panicky{s, s.catalog.database.Transport}
+	s.catalog.database.Close()
+	s.catalog.database = sql.OpenDB(sqlmw.Connector(s.catalog.engine, "db", newDriver(panicky{s, s.network})))
 	s.front = httptest.NewServer(http.HandlerFunc(s.serve))
 	t.Cleanup(s.front.Close)
 	s.reload(func() bool { return false })

@@ -16,6 +16,9 @@ outbound:
       idempotent: true
       timeout: 300ms
       breaker: {open_for: 5s, max_open_for: 5s}
+    - name: names              # keeps what the query returned, and leaves the rest to the rule above
+      func: product.name
+      breaker: off
       fallback: {stale: 5m}
     - name: prices
       http: GET prices.test/v1/prices/{id}
