@@ -2,7 +2,8 @@
 #
 #   go -C tools/jaeger tool jaeger --config config.yaml
 #
-# It takes OTLP over HTTP at 127.0.0.1:4318, and its page is at http://127.0.0.1:16686.
+# It takes OTLP over HTTP at 127.0.0.1:4318, and serves its API at http://127.0.0.1:16686.
+# A released binary of Jaeger also has its web UI there; one built by `go tool` has none.
 receivers:
   otlp:
     protocols:
