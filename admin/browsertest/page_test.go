@@ -10,8 +10,8 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -41,8 +41,8 @@ type browser struct {
 }
 
 // open fails the test if the page ever logs an error, as a script that throws
-// or breaks the security policy does.
-func open(t *testing.T, url string) browser {
+// or breaks the security policy does. Messages that hold a harmless text are let pass.
+func open(t *testing.T, url string, harmless ...string) browser {
 	ctx, cancel := context.WithTimeout(context.Background(), 4*time.Minute)
 	t.Cleanup(cancel)
 	// The sandbox is not to be had in most containers.
@@ -60,7 +60,8 @@ func open(t *testing.T, url string) browser {
 	console := chromedp.Console(ctx)
 	listening.Go(func() {
 		for message, err := range console {
-			if err == nil && !strings.Contains(message.Text, "net::ERR_") {
+			holds := func(text string) bool { return strings.Contains(message.Text, text) }
+			if err == nil && !holds("net::ERR_") && !slices.ContainsFunc(harmless, holds) {
 				t.Errorf("console: %+v", message)
 			}
 		}
@@ -108,12 +109,6 @@ func (b browser) await(selector, want string) {
 	b.until(selector+" to show "+want, func() bool { return strings.Contains(b.text(selector), want) })
 }
 
-func writeFile(t *testing.T, path string, data []byte) {
-	if err := os.WriteFile(path, data, 0o644); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestATripIsTheFirstThingOnThePage(t *testing.T) {
 	picture := must(filepath.Abs(*screenshot))
 	testserver.Find(t, "chromium")
@@ -138,7 +133,7 @@ func TestATripIsTheFirstThingOnThePage(t *testing.T) {
 	if *screenshot != "" {
 		time.Sleep(14 * time.Second)
 		b.await(".finding h3", "its breaker is open")
-		writeFile(t, picture, must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100))))
+		savePicture(t, picture, decode(must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))))
 	}
 
 	b.click("summary")
