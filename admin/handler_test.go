@@ -135,7 +135,7 @@ func TestFindingsSayWhatIsWrong(t *testing.T) {
 		{"hung", "bulkhead: {max: 2}", func(r *rig, _ int) { go r.call("db.get", 20*time.Second, nil) }, "critical: db has filled its bulkhead"},
 		{"hung, and throttled", "", func(r *rig, i int) {
 			go r.call("db.get", map[bool]time.Duration{true: time.Millisecond, false: 20 * time.Second}[i < 10], nil)
-		}, "critical: db is overloaded or not answering"},
+		}, "critical: db is overloaded, stalled or out of quota"},
 		{"hung with no bound", "throttle: off", func(r *rig, i int) {
 			go r.call("db.get", map[bool]time.Duration{true: time.Millisecond, false: 20 * time.Second}[i < 10], nil)
 		}, "warning: db has calls piling up: db.get: 40 calls are in flight, and none has ended for 4s"},

@@ -126,7 +126,7 @@ func refusalFor(reason policy.Reason) refusal {
 	case policy.BulkheadFull:
 		return refusal{"has filled its bulkhead", critical}
 	case policy.Throttled:
-		return refusal{"is overloaded or not answering", critical}
+		return refusal{"is overloaded, stalled or out of quota", critical}
 	case policy.DeadlineTooShort:
 		return refusal{"gets calls with no time left", warning}
 	case policy.SwitchedOff:

@@ -75,6 +75,9 @@ function shedding({ level, waiting }) {
   return chips.some(Boolean) ? chips : "Not shedding";
 }
 
+// A long path keeps only the name of its file.
+const shortPath = (path) => (path.length > 40 ? path.replace(/^.*[/\\]/, "…/") : path);
+
 function drawTiles() {
   const tile = (title, value, detail, extra) => el("div", { class: "card tile", "data-key": title },
     el("h3", {}, title), el("div", { class: "value" }, value), el("div", { class: "dim" }, detail), extra);
@@ -82,7 +85,7 @@ function drawTiles() {
   const switches = Object.entries(report.switches ?? {}).map(([name, on]) => chip(on ? "ok" : "warning", `${name} ${on ? "on" : "off"}`));
   show("tiles",
     tile("Policy", [`${policy.version} `, policy.error && chip("warning", `reload refused ${ago(policy.error_at)}`)],
-      `${policy.source}, applied ${ago(policy.since)}`),
+      el("span", { title: policy.source }, `${shortPath(policy.source)}, applied ${ago(policy.since)}`)),
     tile("Load shedding", shedding(shedder),
       shedder.limit ? `allows ${plural(shedder.limit, "call")} in flight` : shedder.waiting ? "the limit is rising" : "no call is held back",
       plot({ level: report.shedder_level }, [{ key: "level", color: "#d9363c" }], { top: 1 }).svg),
