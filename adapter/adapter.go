@@ -12,13 +12,14 @@ import (
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/internal/engine"
+	"github.com/spillway/spillway/internal/engine/outbound"
 	"github.com/spillway/spillway/policy"
 )
 
 // Send makes an outbound call under its rule. It calls transport once for each
 // attempt, which may be none. If the reply has a Permit, the adapter must end it.
 func Send[Q, A any](ctx context.Context, e *policy.Engine, call *Call, request Q, transport Transport[Q, A]) Reply[A] {
-	return engine.Send(ctx, (*engine.Engine)(e), call, request, transport)
+	return outbound.Send(ctx, (*engine.Engine)(e).Outbound(), call, request, transport)
 }
 
 // Require has every later policy checked by the adapter of a protocol, for what

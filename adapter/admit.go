@@ -5,6 +5,7 @@ import (
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/engine"
+	"github.com/spillway/spillway/internal/engine/inbound"
 	"github.com/spillway/spillway/policy"
 )
 
@@ -20,14 +21,14 @@ type Refusal struct {
 // is refused, run its handler with the context that Admit returns, and then call
 // Done. The Admission of a call that is exempt is nil.
 func Admit(ctx context.Context, e *policy.Engine, call *Call) (context.Context, *Admission, Refusal) {
-	ctx, admission, refusal := (*engine.Engine)(e).Admit(ctx, call)
+	ctx, admission, refusal := inbound.Admit(ctx, (*engine.Engine)(e).Inbound(), call)
 	return ctx, (*Admission)(admission), Refusal(refusal)
 }
 
 // Admission is an inbound call's permit to run.
-type Admission engine.Admission
+type Admission inbound.Admission
 
-func (a *Admission) core() *engine.Admission { return (*engine.Admission)(a) }
+func (a *Admission) core() *inbound.Admission { return (*inbound.Admission)(a) }
 
 // Done ends the call with what it came to, and frees what it holds. Call it
 // exactly once, even if the handler panics. It does nothing if a is nil.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/internal/engine"
+	"github.com/spillway/spillway/internal/engine/outbound"
 )
 
 // Do calls fn under the outbound rule whose `func:` matches name. fn must
@@ -13,7 +13,7 @@ import (
 // Its errors mean what classify.Error says. Keep ids out of name: each name has
 // its own breaker and metrics.
 func Do[T any](ctx context.Context, e *Engine, name string, fn func(context.Context) (T, error)) (T, error) {
-	reply := engine.Send(ctx, e.core(), &Call{Protocol: Func, Method: name, Program: true}, function[T]{fn: fn}, funcTransport[T]{})
+	reply := outbound.Send(ctx, e.core().Outbound(), &Call{Protocol: Func, Method: name, Program: true}, function[T]{fn: fn}, funcTransport[T]{})
 	return reply.Answer, reply.Err
 }
 
@@ -53,7 +53,7 @@ func DoWith[T any](ctx context.Context, e *Engine, name string, fn func(context.
 	if opts.Payload != nil && opts.Key != "" {
 		call.Message = keyMessage(opts.Key)
 	}
-	reply := engine.Send(ctx, e.core(), &call, function[T]{fn, name, opts}, funcTransport[T]{})
+	reply := outbound.Send(ctx, e.core().Outbound(), &call, function[T]{fn, name, opts}, funcTransport[T]{})
 	return reply.Answer, reply.Served, reply.Err
 }
 
@@ -72,7 +72,7 @@ func FuncReplayer(e *Engine, fn func(context.Context, QueuedCall) error) Replaye
 	return NewReplayer(Func, func(ctx context.Context, queued QueuedCall) (classify.Result, error) {
 		call := Call{Protocol: Func, Method: queued.Method, Program: true, Idempotent: true, Message: keyMessage(queued.Key)}
 		replay := func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx, queued) }
-		reply := engine.Send(ctx, e.core(), &call, function[struct{}]{fn: replay}, funcTransport[struct{}]{})
+		reply := outbound.Send(ctx, e.core().Outbound(), &call, function[struct{}]{fn: replay}, funcTransport[struct{}]{})
 		return reply.Result, reply.Err
 	})
 }
@@ -80,5 +80,5 @@ func FuncReplayer(e *Engine, fn func(context.Context, QueuedCall) error) Replaye
 // NewReplayer makes a Replayer of a function that sends a queued call of one
 // protocol through its adapter. No fallback answers such a call.
 func NewReplayer(protocol Protocol, send func(context.Context, QueuedCall) (classify.Result, error)) Replayer {
-	return engine.NewReplayer(protocol, send)
+	return outbound.NewReplayer(protocol, send)
 }

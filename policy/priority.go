@@ -3,7 +3,7 @@ package policy
 import (
 	"context"
 
-	"github.com/spillway/spillway/internal/engine"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 )
 
 // WithPriority returns a context whose calls have a priority, which says who is
@@ -13,5 +13,5 @@ import (
 // its rule and its caller say. An outbound call takes it unless its rule has a
 // priority of its own.
 func WithPriority(ctx context.Context, priority Priority) context.Context {
-	return engine.WithPriority(ctx, priority)
+	return pipeline.WithPriority(ctx, priority)
 }

@@ -1,11 +1,10 @@
-// Package engine enforces a policy. Its two pipelines are Admit, in inbound.go, and
-// Send, in outbound.go. They know calls by their traits, and not by their protocols.
-// Package policy is its public face, and package adapter its face for adapters.
+// Package engine keeps a policy in force: it starts, reloads, reports and stops.
+// Calls go through packages inbound and outbound, which know them by their traits, and
+// not by their protocols. Package policy is its public face.
 package engine
 
 import (
 	"context"
-	"hash/maphash"
 	"log/slog"
 	"sync"
 	"time"
@@ -14,15 +13,13 @@ import (
 	"github.com/spillway/spillway/backend"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
-	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/engine/callkey"
+	"github.com/spillway/spillway/internal/engine/outbound"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/internal/engine/queueing"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
-	"github.com/spillway/spillway/internal/engine/replicas"
 	"github.com/spillway/spillway/internal/engine/route"
 	"github.com/spillway/spillway/internal/engine/unmatched"
-	"github.com/spillway/spillway/internal/fallback"
-	"github.com/spillway/spillway/internal/retry/holdback"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -41,18 +38,9 @@ type Options struct {
 
 // Engine enforces one policy at a time. It is safe for concurrent use.
 type Engine struct {
-	options Options
-	clock   deadline.Clock
-	seed    maphash.Seed
-
-	routes    *route.Table
-	holds     holdback.Table
-	meters    *ratelimit.Meters
+	options   Options
+	env       outbound.Env
 	unmatched unmatched.Watch
-	queues    *queueing.Watcher
-	answers   *fallback.Cache
-	flights   *fallback.Flights
-	replicas  replicas.List
 
 	life      context.Context
 	end       context.CancelFunc
@@ -67,21 +55,21 @@ type Engine struct {
 
 	historyMu sync.Mutex
 	loaded    observe.PolicyStatus
-	trips     []observe.Trip
 }
 
 // Init readies a zero Engine. Start or Abort must follow.
 func (e *Engine) Init(options Options) {
-	e.options, e.seed = options, maphash.MakeSeed()
-	e.clock.Start()
+	e.options = options
+	e.env.Log, e.env.Observers = options.Log, options.Observers
+	e.env.Init(options.Spool, options.Classifier, options.StaleBytes)
+	e.env.Clock.Start()
 	e.life, e.end = context.WithCancel(context.Background())
-	e.meters = ratelimit.New(ratelimit.Settings{
-		Clock: &e.clock, Cost: options.Cost, Store: options.Store, Stopped: e.life.Done(), StoreChanged: e.reportStore,
+	e.env.Meters = ratelimit.New(ratelimit.Settings{
+		Clock: &e.env.Clock, Cost: options.Cost, Store: options.Store, Stopped: e.life.Done(), StoreChanged: e.reportStore,
 		Quotas: options.Quotas.Cached(e.life, options.Log),
 	})
-	e.routes = route.NewTable(&e.clock, e.meters, options.Keys, e.unmatched.Changed)
-	e.unmatched = unmatched.Watch{Routes: e.routes.Names, Log: options.Log, Policy: func() *config.Config { return &e.Policy().Config }}
-	e.answers, e.flights = fallback.NewCache(options.StaleBytes), fallback.NewFlights()
+	e.env.Routes = route.NewTable(&e.env.Clock, e.env.Meters, options.Keys, e.unmatched.Changed)
+	e.unmatched = unmatched.Watch{Routes: e.env.Routes.Names, Log: options.Log, Policy: func() *config.Config { return &e.Policy().Config }}
 	e.checks = map[config.Protocol]func(config.Config) error{}
 }
 
@@ -94,7 +82,7 @@ func (e *Engine) Start(cfg config.Config, origin Origin) error {
 		e.stopStore = e.options.Store.Start(e.Policy().Service)
 	}
 	e.watchQueues()
-	e.emit(e.life, observe.Event{Kind: observe.EventStart})
+	e.env.Emit(e.life, observe.Event{Kind: observe.EventStart})
 	return nil
 }
 
@@ -105,7 +93,7 @@ func (e *Engine) Go(f func(context.Context)) { e.running.Go(func() { f(e.life) }
 func (e *Engine) Close() {
 	e.closeOnce.Do(func() {
 		e.Abort()
-		e.emit(context.Background(), observe.Event{Kind: observe.EventStop})
+		e.env.Emit(context.Background(), observe.Event{Kind: observe.EventStop})
 	})
 }
 
@@ -126,7 +114,36 @@ func (e *Engine) Abort() {
 func (e *Engine) Done() <-chan struct{} { return e.life.Done() }
 
 // Policy returns the policy in force, or nil before Start.
-func (e *Engine) Policy() *route.Policy { return e.routes.Policy() }
+func (e *Engine) Policy() *route.Policy { return e.env.Routes.Policy() }
 
 // Logger returns the engine's log.
 func (e *Engine) Logger() *slog.Logger { return e.options.Log }
+
+// Inbound returns what inbound.Admit needs.
+func (e *Engine) Inbound() *pipeline.Env { return &e.env.Env }
+
+// Outbound returns what outbound.Send needs.
+func (e *Engine) Outbound() *outbound.Env { return &e.env }
+
+// watchQueues starts checking the queues, if the spool keeps order.
+func (e *Engine) watchQueues() {
+	switch spool := e.options.Spool.(type) {
+	case nil:
+	case backend.OrderedSpool:
+		e.env.Queues = &queueing.Watcher{Spool: spool, Policy: e.Policy, Log: e.Logger()}
+		e.env.Queues.Start(e.Go)
+	default:
+		e.Logger().Warn("spillway: queued writes keep no order, as the spool is not a backend.OrderedSpool")
+	}
+}
+
+// reportStore tells that cluster limits fell back because of err or, if that is nil,
+// that they returned to the store.
+func (e *Engine) reportStore(ctx context.Context, err error) {
+	if err != nil {
+		e.Logger().Warn("spillway: the store is away; cluster limits fall back", "on_failure", e.Policy().Cluster.OnFailure, "error", err)
+	} else {
+		e.Logger().Info("spillway: cluster limits are back on the store")
+	}
+	e.env.Emit(ctx, observe.Event{Kind: observe.EventStore, Err: err})
+}

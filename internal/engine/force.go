@@ -14,5 +14,5 @@ func (e *Engine) Force(direction config.Direction, rule string, rejection *contr
 	defer e.reloading.Unlock()
 	policy := e.Policy()
 	policy.Force(direction, rule, rejection)
-	e.routes.Publish(policy.Written, policy.Config, time.Now())
+	e.env.Routes.Publish(policy.Written, policy.Config, time.Now())
 }

@@ -22,7 +22,7 @@ func (e *Engine) Reload(cfg config.Config, origin Origin) error {
 		return err
 	}
 	e.Logger().Info("spillway: policy reloaded", "source", origin.Source, "version", origin.Version)
-	e.emit(context.Background(), observe.Event{Kind: observe.EventReload})
+	e.env.Emit(context.Background(), observe.Event{Kind: observe.EventReload})
 	return nil
 }
 
@@ -53,7 +53,7 @@ func (e *Engine) reportFault(message string, err error) {
 	e.loaded.Error, e.loaded.ErrorAt = err.Error(), time.Now()
 	e.historyMu.Unlock()
 	e.Logger().Error(message, "error", err)
-	e.emit(context.Background(), observe.Event{Kind: observe.EventReload, Err: err})
+	e.env.Emit(context.Background(), observe.Event{Kind: observe.EventReload, Err: err})
 }
 
 func (e *Engine) install(cfg config.Config, origin Origin) error {
@@ -76,7 +76,7 @@ func (e *Engine) install(cfg config.Config, origin Origin) error {
 		}
 	}
 	now := time.Now()
-	e.watchOverrides(e.routes.Publish(cfg, resolved, now), now)
+	e.watchOverrides(e.env.Routes.Publish(cfg, resolved, now), now)
 	e.unmatched.Changed()
 
 	e.historyMu.Lock()
@@ -111,7 +111,7 @@ func (e *Engine) followOverrides() {
 	policy, now := e.Policy(), time.Now()
 	changed := !slices.Equal(policy.ActiveOverrides(now), policy.Active)
 	if changed {
-		policy = e.routes.Publish(policy.Written, policy.Config, now)
+		policy = e.env.Routes.Publish(policy.Written, policy.Config, now)
 	}
 	e.watchOverrides(policy, now)
 	e.reloading.Unlock()

@@ -4,21 +4,22 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/spillway/spillway/observe"
 )
 
 // Status returns a snapshot of the engine.
 func (e *Engine) Status() observe.Status {
-	policy, now := e.Policy(), e.clock.Now()
+	policy, now := e.Policy(), e.env.Clock.Now()
 	s := observe.Status{
-		At: e.clock.Wall(now), Service: policy.Service, Switches: maps.Clone(policy.Switches), ReadOnly: policy.ReadOnly,
-		Overrides: policy.OverrideNames(), Queues: e.queues.Status(),
+		At: e.env.Clock.Wall(now), Service: policy.Service, Switches: maps.Clone(policy.Switches), ReadOnly: policy.ReadOnly,
+		Overrides: policy.OverrideNames(), Queues: e.env.Queues.Status(),
 	}
-	s.Shedder = e.shedderStatus(now)
-	s.Replicas = e.replicas.Status(s.At)
+	s.Shedder, s.Trips = e.shedderStatus(now), e.env.Trips()
+	s.Replicas = e.env.Replicas.Status(s.At)
 	e.historyMu.Lock()
-	s.Policy, s.Trips = e.loaded, slices.Clone(e.trips)
+	s.Policy = e.loaded
 	e.historyMu.Unlock()
 
 	if e.options.Store != nil {
@@ -29,8 +30,8 @@ func (e *Engine) Status() observe.Status {
 		}
 	}
 	s.Unmatched = e.unmatched.Found()
-	limits := e.meters.Read(now)
-	for plan := range e.routes.All() {
+	limits := e.env.Meters.Read(now)
+	for plan := range e.env.Routes.All() {
 		if !plan.Exempt {
 			s.Routes = append(s.Routes, plan.Status(now, limits))
 		}
@@ -39,5 +40,17 @@ func (e *Engine) Status() observe.Status {
 		return cmp.Or(cmp.Compare(a.Direction, b.Direction), cmp.Compare(a.Rule, b.Rule),
 			cmp.Compare(a.Target, b.Target), cmp.Compare(a.Pattern, b.Pattern), cmp.Compare(a.Method, b.Method))
 	})
+	return s
+}
+
+// listedTenants is how many Status lists.
+const listedTenants = 10
+
+func (e *Engine) shedderStatus(now time.Duration) observe.ShedderStatus {
+	server := e.env.Routes.Server.Status(now)
+	s := observe.ShedderStatus{Level: server.Refused, Limit: server.Limit, Waiting: server.Waiting}
+	for _, tenant := range e.env.Routes.Server.Heaviest(listedTenants) {
+		s.Tenants = append(s.Tenants, observe.TenantStatus(tenant))
+	}
 	return s
 }

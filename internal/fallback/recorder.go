@@ -119,7 +119,7 @@ var module = strings.TrimSuffix(reflect.TypeFor[Lookup]().PkgPath(), "internal/f
 
 func safe(key typeName) bool {
 	if own, ok := strings.CutPrefix(key.pkg, module); ok {
-		return own == "httpmw" || own == "grpcint" || own == "internal/deadline" || own == "internal/engine"
+		return own == "httpmw" || own == "grpcint" || own == "internal/deadline" || strings.HasPrefix(own, "internal/engine/")
 	}
 	return slices.Contains(safeKeys, key)
 }

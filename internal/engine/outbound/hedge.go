@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"context"
@@ -18,14 +18,14 @@ const hedgeSamples = 20
 
 // hedgeDelay says when to send a second copy. Only a first attempt gets one.
 func (x *outbound[Q, A]) hedgeDelay(start time.Duration) (time.Duration, bool) {
-	if x.attempts > 0 || x.call.Stream || !x.idempotent() || !x.repeatable() || x.mayBeHeld(start) ||
-		x.plan.Breaks && x.circuit().State() != breaker.Closed {
+	if x.attempts > 0 || x.Call.Stream || !x.idempotent() || !x.repeatable() || x.mayBeHeld(start) ||
+		x.Plan.Breaks && x.circuit().State() != breaker.Closed {
 		return 0, false
 	}
-	after := x.plan.Rule.Hedge.After
+	after := x.Plan.Rule.Hedge.After
 	delay := after.Fixed
 	if after.Percentile > 0 {
-		measured, samples := x.endpoint.Latency.Quantile(float64(after.Percentile), start)
+		measured, samples := x.Endpoint.Latency.Quantile(float64(after.Percentile), start)
 		if samples < hedgeSamples {
 			return 0, false
 		}
@@ -54,7 +54,7 @@ type race[Q, A any] struct {
 // hedge sends the admitted attempt and, if no reply comes within the rule's delay, a
 // second one. It reports false, and sends nothing, if the call cannot be hedged.
 func (x *outbound[Q, A]) hedge(a *attempt, reply *contract.Reply[A]) bool {
-	delay, ok := x.hedgeDelay(a.permit.start)
+	delay, ok := x.hedgeDelay(a.permit.Start)
 	request := x.request
 	if copier, copies := x.transport.(contract.Copier[Q]); ok && copies {
 		request, ok = copier.Copy(request)
@@ -100,11 +100,11 @@ func (x *outbound[Q, A]) launch(r *race[Q, A], a attempt) *runner[A] {
 // It never queues for a limit, which would hold up the first reply.
 func (x *outbound[Q, A]) runSecond(r *race[Q, A], first *runner[A], delay time.Duration) *runner[A] {
 	var next attempt
-	if now := x.now(); !x.spendRetry(now) || !x.readmit(&next, now, false) {
+	if now := x.Now(); !x.spendRetry(now) || !x.readmit(&next, now, false) {
 		return <-r.finished
 	}
-	x.counts().Hedges.Add(1)
-	x.emit(observe.Event{Kind: observe.EventHedge, Attempt: x.attempts, Duration: delay})
+	x.Counts().Hedges.Add(1)
+	x.Emit(observe.Event{Kind: observe.EventHedge, Attempt: x.attempts, Duration: delay})
 	second := x.launch(r, next)
 
 	early := <-r.finished
@@ -115,10 +115,10 @@ func (x *outbound[Q, A]) runSecond(r *race[Q, A], first *runner[A], delay time.D
 		second.attempt.cancel()
 	} else {
 		// Leaving slow calls out would teach the percentile to hedge ever sooner.
-		x.endpoint.Latency.Add(second.attempt.permit.answered - first.attempt.permit.start)
+		x.Endpoint.Latency.Add(second.attempt.permit.answered - first.attempt.permit.Start)
 		first.attempt.cancel()
 	}
-	if x.call.Borrows {
+	if x.Call.Borrows {
 		r.retire(<-r.finished)
 	} else {
 		go func() { r.retire(<-r.finished) }()
@@ -129,7 +129,7 @@ func (x *outbound[Q, A]) runSecond(r *race[Q, A], first *runner[A], delay time.D
 // conclusive reports whether a result makes the other attempt needless. A write's
 // 4xx does not, since it may be the other's doing.
 func (c *callState) conclusive(result *classify.Result) bool {
-	return result.Class == classify.Success || result.Class == classify.ClientError && c.plan.Reads()
+	return result.Class == classify.Success || result.Class == classify.ClientError && c.Plan.Reads()
 }
 
 // awaitOther returns the later attempt, with the peer's advice to the earlier one.
@@ -154,7 +154,7 @@ func (r *race[Q, A]) run(run *runner[A]) {
 		// The panic is raised again on the caller's goroutine, which loses this stack.
 		run.panicked = recover()
 		if run.panicked != nil {
-			r.call.engine.Logger().Error("spillway: a hedged attempt panicked", "rule", r.call.plan.Rule.Name,
+			r.call.engine.Log.Error("spillway: a hedged attempt panicked", "rule", r.call.Plan.Rule.Name,
 				"panic", run.panicked, "stack", string(debug.Stack()))
 		}
 		r.finished <- run

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"crypto/rand"
@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/spillway/spillway/adapter/contract"
-	"github.com/spillway/spillway/backend"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/internal/engine/queueing"
 	"github.com/spillway/spillway/observe"
 )
@@ -19,8 +19,8 @@ const outOfOrderWait = time.Second
 
 // queues reports whether the call is a write that its rule would put off.
 func (c *callState) queues() bool {
-	f := c.plan.Rule.Fallback
-	return f != nil && f.Queue != nil && !c.plan.Reads()
+	f := c.Plan.Rule.Fallback
+	return f != nil && f.Queue != nil && !c.Plan.Reads()
 }
 
 // chooseIdempotencyKey gives a write that may be queued its key. The first try may
@@ -37,7 +37,7 @@ func (x *outbound[Q, A]) newIdempotencyKey() string {
 	if !x.idempotent() {
 		return ""
 	}
-	key := x.call.First(contract.HeaderIdempotencyKey)
+	key := x.Call.First(contract.HeaderIdempotencyKey)
 	if queuer, ok := x.transport.(contract.Queuer[Q, A]); ok && key == "" {
 		key = queuer.SpellKey(rand.Text())
 	}
@@ -50,13 +50,13 @@ func (x *outbound[Q, A]) asWrite() *queueing.Write[Q, A] {
 	if !ok {
 		return nil
 	}
-	return &queueing.Write[Q, A]{Call: x.call, Plan: x.plan, Request: x.request, Queuer: queuer}
+	return &queueing.Write[Q, A]{Call: x.Call, Plan: x.Plan, Request: x.request, Queuer: queuer}
 }
 
 // goBehind keeps a write from overtaking one to the same resource that is queued. It
 // reports false if there is none, and otherwise queues the write too, or refuses it.
 func (x *outbound[Q, A]) goBehind(reply *contract.Reply[A]) bool {
-	if x.plan.Reads() || !x.queues() && !queueing.ChangesURL(&x.call.Call) || replayOf(x.call.Ctx) != nil {
+	if x.Plan.Reads() || !x.queues() && !queueing.ChangesURL(&x.Call.Call) || replayOf(x.Call.Ctx) != nil {
 		return false
 	}
 	write := x.asWrite()
@@ -71,22 +71,22 @@ func (x *outbound[Q, A]) goBehind(reply *contract.Reply[A]) bool {
 
 	x.idempotencyKey = x.newIdempotencyKey()
 	err := x.store(write, lines[ahead])
-	rejection := x.rejection(observe.OutOfOrder, outOfOrderWait)
+	rejection := x.Rejection(observe.OutOfOrder, outOfOrderWait)
 	if err != nil {
-		x.engine.warn(x.plan, "spillway: a write cannot go behind one that is queued", "error", err)
-		if x.plan.Rule.Shadow {
-			x.reportShadowed(rejection.Reason, rejection.RetryAfter)
+		x.engine.Warn(x.Plan, "spillway: a write cannot go behind one that is queued", "error", err)
+		if x.Plan.Rule.Shadow {
+			x.ReportShadowed(rejection.Reason, rejection.RetryAfter)
 			return false
 		}
 	}
 	unsent := classify.Result{Class: classify.Ignored, Status: classify.NoStatus}
-	if x.plan.Rule.Shadow {
-		x.reportEnded(&unsent, x.now())
+	if x.Plan.Rule.Shadow {
+		x.ReportEnded(&unsent, x.Now())
 	} else {
 		x.refuseOutbound(reply, rejection)
 	}
 	if err == nil {
-		x.reportFallback(observe.FallbackQueued, 0, rejection)
+		x.ReportFallback(observe.FallbackQueued, 0, rejection)
 		*reply = x.accepted(write)
 		reply.Result = unsent
 	}
@@ -95,7 +95,7 @@ func (x *outbound[Q, A]) goBehind(reply *contract.Reply[A]) bool {
 
 // isHeld takes a line for held if the spool cannot rule that out.
 func (x *outbound[Q, A]) isHeld(line queueing.Line) bool {
-	held, err := x.engine.queues.Spool.Holds(x.call.Ctx, x.plan.Policy.Service, line.Queue.Name, line.Order)
+	held, err := x.engine.Queues.Spool.Holds(x.Call.Ctx, x.Plan.Policy.Service, line.Queue.Name, line.Order)
 	return held || err != nil
 }
 
@@ -107,15 +107,15 @@ func (x *outbound[Q, A]) enqueue() contract.Reply[A] {
 		return contract.Reply[A]{}
 	}
 	if err := x.store(write, write.Own()); err != nil {
-		x.plan.State.NotQueued.Store(&observe.NotQueued{At: time.Now(), Why: err.Error()})
-		x.engine.warn(x.plan, "spillway: a call was not queued, and its caller got the original error", "error", err)
+		x.Plan.State.NotQueued.Store(&observe.NotQueued{At: time.Now(), Why: err.Error()})
+		x.engine.Warn(x.Plan, "spillway: a call was not queued, and its caller got the original error", "error", err)
 		return contract.Reply[A]{}
 	}
 	return x.accepted(write)
 }
 
 func (x *outbound[Q, A]) accepted(write *queueing.Write[Q, A]) contract.Reply[A] {
-	x.serving.mark(retriesSpent) // Another attempt at the call being served would queue it again.
+	x.serving.Mark(pipeline.RetriesSpent) // Another attempt at the call being served would queue it again.
 	reply := write.Queuer.Accepted(x.request)
 	reply.Served = contract.Served{Kind: observe.FallbackQueued}
 	return reply
@@ -131,23 +131,11 @@ func (x *outbound[Q, A]) store(write *queueing.Write[Q, A], line queueing.Line) 
 	case len(call.Body) > contract.MaxKept:
 		return fmt.Errorf("its body is over %d MiB", contract.MaxKept>>20)
 	}
-	if err := queueing.Redact(line.Queue, &call, x.call.Resource); err != nil {
+	if err := queueing.Redact(line.Queue, &call, x.Call.Resource); err != nil {
 		return err
 	}
-	call.Service, call.Queue, call.Protocol = x.plan.Policy.Service, line.Queue.Name, x.plan.Info.Protocol
+	call.Service, call.Queue, call.Protocol = x.Plan.Policy.Service, line.Queue.Name, x.Plan.Info.Protocol
 	call.Key, call.Order, call.Queued = x.idempotencyKey, line.Order, time.Now()
 	call.Expires = call.Queued.Add(line.Queue.Expires)
-	return x.engine.options.Spool.Enqueue(x.call.Ctx, call, line.Queue.Max)
-}
-
-// watchQueues starts checking the queues, if the spool keeps order.
-func (e *Engine) watchQueues() {
-	switch spool := e.options.Spool.(type) {
-	case nil:
-	case backend.OrderedSpool:
-		e.queues = &queueing.Watcher{Spool: spool, Policy: e.Policy, Log: e.Logger()}
-		e.queues.Start(e.Go)
-	default:
-		e.Logger().Warn("spillway: queued writes keep no order, as the spool is not a backend.OrderedSpool")
-	}
+	return x.engine.spool.Enqueue(x.Call.Ctx, call, line.Queue.Max)
 }

@@ -1,17 +1,16 @@
-package engine
+package outbound
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/backend"
 	"github.com/spillway/spillway/classify"
-	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 )
 
 // judgeReply completes a transport's reply with what only the engine knows, and
@@ -28,10 +27,10 @@ func (c *callState) judgeReply(a *attempt, result *classify.Result, err *error, 
 // facts gathers what is known of an attempt.
 func (c *callState) facts(a *attempt, result classify.Result, err error, now time.Duration) classify.Facts {
 	return classify.Facts{
-		Result: result, Failed: err != nil, Ending: c.ending(a, now), Replay: replayOf(c.call.Ctx) != nil,
+		Result: result, Failed: err != nil, Ending: c.ending(a, now), Replay: replayOf(c.Call.Ctx) != nil,
 		PassedOn: errors.Is(err, contract.ErrRejected) || errors.Is(err, backend.ErrQueued),
-		Bound:    a.bound, Allowed: c.due - a.permit.start, Took: now - a.permit.start, Timeout: c.plan.Rule.Timeout,
-		Usual: c.endpoint.Latency.Usual(), Slowest: c.endpoint.Tail.Recent(),
+		Bound:    a.bound, Allowed: c.due - a.permit.Start, Took: now - a.permit.Start, Timeout: c.Plan.Rule.Timeout,
+		Usual: c.Endpoint.Latency.Usual(), Slowest: c.Endpoint.Tail.Recent(),
 	}
 }
 
@@ -65,7 +64,7 @@ func (c *callState) asTimeout(err error, status classify.Status) error {
 		return err
 	case errors.Is(err, context.Canceled):
 		return context.DeadlineExceeded
-	case status != classify.NoStatus && !c.call.Program:
+	case status != classify.NoStatus && !c.Call.Program:
 		return err
 	}
 	return timeoutError{fmt.Errorf("%w: %w", context.DeadlineExceeded, err)}
@@ -79,40 +78,22 @@ func (timeoutError) Timeout() bool   { return true }
 func (timeoutError) Temporary() bool { return true }
 
 func (c *callState) hasOverrides() bool {
-	return c.plan.Rule.Results != nil || c.engine.options.Classifier != nil
+	return c.Plan.Rule.Results != nil || c.engine.classifier != nil
 }
 
 // override applies the rule's results, and then the program's classifier. If the
 // call is a replay, it tells the Replayer what came of that.
 func (c *callState) override(before classify.Result, err error) classify.Result {
 	result := before
-	applyResults(c.plan.Rule.Results, &result)
-	if classifier := c.engine.options.Classifier; classifier != nil {
-		result = classifier(*c.plan.Info, result, err)
+	pipeline.ApplyResults(c.Plan.Rule.Results, &result)
+	if classifier := c.engine.classifier; classifier != nil {
+		result = classifier(*c.Plan.Info, result, err)
 		result.Class = min(result.Class, classify.Ignored)
 	}
-	if r := replayOf(c.call.Ctx); r != nil {
+	if r := replayOf(c.Call.Ctx); r != nil {
 		r.last.Store(&overridden{before, result})
 	}
 	return result
-}
-
-func applyResults(r *config.Results, result *classify.Result) {
-	if r == nil || result.Reason != "" {
-		return
-	}
-	has := func(statuses []classify.Status) bool {
-		return slices.Contains(statuses, result.Status) || result.Code != classify.OK && slices.Contains(statuses, result.Code)
-	}
-	switch {
-	case has(r.Success):
-		result.Class, result.Retry = classify.Success, false
-	case has(r.Failure):
-		result.Class, result.Downstream = classify.Failure, false
-	case has(r.Ignore):
-		result.Class = classify.Ignored
-	}
-	result.Retry = (result.Retry || has(r.Retry)) && !has(r.NoRetry)
 }
 
 // learn teaches the endpoint what an attempt's answer shows.
@@ -120,12 +101,12 @@ func (c *callState) learn(p *permit, result *classify.Result, blame classify.Bla
 	if result.Status != classify.NoStatus {
 		c.heard(p.answered, result)
 	}
-	if blame == classify.Unclear || c.call.Stream {
+	if blame == classify.Unclear || c.Call.Stream {
 		return
 	}
-	endpoint, took := c.endpoint, p.answered-p.start
+	endpoint, took := c.Endpoint, p.answered-p.Start
 	endpoint.Latency.Add(took)
-	if whole := &c.plan.State.Endpoint; whole != endpoint {
+	if whole := &c.Plan.State.Endpoint; whole != endpoint {
 		whole.Latency.Add(took)
 	}
 	if blame == classify.Healthy {

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/internal/engine/ratelimit"
 	"github.com/spillway/spillway/observe"
 )
@@ -29,34 +30,34 @@ type attempt struct {
 // admitAttempt takes the permit for one attempt, and queues for it only if it may.
 // It allocates nothing but a rejection.
 func (c *callState) admitAttempt(a *attempt, now time.Duration, mayQueue bool) *contract.Rejection {
-	if c.call.Ctx.Err() != nil || c.due-now < deadline.Least/2 {
-		return c.rejection(observe.DeadlineTooShort, 0)
+	if c.Call.Ctx.Err() != nil || c.due-now < deadline.Least/2 {
+		return c.Rejection(observe.DeadlineTooShort, 0)
 	}
 	due := c.due
 	if !mayQueue {
 		due = now
 	}
 	p := &a.permit
-	p.start = now
+	p.Start = now
 
-	var buffer [usualLimits]ratelimit.Reservation
+	var buffer [pipeline.UsualLimits]ratelimit.Reservation
 	var held []ratelimit.Reservation
 	rejection := c.checkPushback(now)
 	if rejection == nil {
 		rejection = c.checkBreaker(p, due)
 	}
 	if rejection == nil {
-		held, rejection = c.reserve(p, due, buffer[:0])
+		held, rejection = c.Reserve(&p.Permit, due, buffer[:0])
 	}
 	if rejection == nil {
-		rejection = c.enterBulkhead(p)
+		rejection = c.EnterBulkhead(&p.Permit)
 	}
 	if rejection == nil {
 		rejection = c.checkRoom(p, mayQueue)
 	}
-	c.settleLimits(held, now, rejection)
+	c.SettleLimits(held, now, rejection)
 	if rejection != nil {
-		c.endPermit(p, p.start)
+		c.endPermit(p, p.Start)
 	}
 	return rejection
 }
@@ -66,10 +67,10 @@ func (x *outbound[Q, A]) try(a *attempt, reply *contract.Reply[A]) {
 	returned := false
 	defer func() {
 		if !returned {
-			x.end(&classify.Panicked, x.now())
+			x.end(&classify.Panicked, x.Now())
 		}
 	}()
-	if x.plan.Rule.Hedge == nil || !x.hedge(a, reply) {
+	if x.Plan.Rule.Hedge == nil || !x.hedge(a, reply) {
 		var told contract.Attempt
 		x.prepare(a, &told)
 		x.send(a, &told, reply)
@@ -79,19 +80,19 @@ func (x *outbound[Q, A]) try(a *attempt, reply *contract.Reply[A]) {
 
 // prepare gives an attempt its context, and works out what to tell the peer.
 func (x *outbound[Q, A]) prepare(a *attempt, told *contract.Attempt) {
-	rule := x.plan.Rule
+	rule := x.Plan.Rule
 	*told = contract.Attempt{
 		Retry: x.attempts, Key: x.idempotencyKey, Keeping: x.keeping, Scrub: x.scrub, Unsent: rule.Retry.Unsent == config.On,
 		Judged: true, Places: x.places,
 	}
 	x.attempts++
-	told.Reconnect = rule.AttemptTimeout > 0 && x.plan.Target.Silence.Replace(a.permit.start)
-	told.Recoverable = x.call.RPC && (x.idempotent() && x.repeatable() || rule.Fallback != nil || x.call.HasDefault)
+	told.Reconnect = rule.AttemptTimeout > 0 && x.Plan.Target.Silence.Replace(a.permit.Start)
+	told.Recoverable = x.Call.RPC && (x.idempotent() && x.repeatable() || rule.Fallback != nil || x.Call.HasDefault)
 	if x.servesRetry() {
 		told.Retry = 1
 	}
 	if rule.Propagate == config.On {
-		told.Priority, told.Caller = x.priority, x.plan.Policy.Service
+		told.Priority, told.Caller = x.priority, x.Plan.Policy.Service
 	}
 	x.limitTime(x.below, a, told)
 }
@@ -100,10 +101,10 @@ func (x *outbound[Q, A]) prepare(a *attempt, told *contract.Attempt) {
 // for an answer may have a shorter limit: attempt_timeout, or the backstop. If the
 // call can outlive its answer, that is a local timer, so that no deadline ever lifts.
 func (c *callState) limitTime(parent context.Context, a *attempt, told *contract.Attempt) {
-	start, outlives := a.permit.start, c.call.Outlives || c.call.Stream
+	start, outlives := a.permit.Start, c.Call.Outlives || c.Call.Stream
 	due, wait := c.due, c.backstop()
 	a.ctx, a.bound = parent, c.bound
-	if timeout := c.plan.Rule.AttemptTimeout; timeout > 0 && timeout < due-start {
+	if timeout := c.Plan.Rule.AttemptTimeout; timeout > 0 && timeout < due-start {
 		wait, a.bound = timeout, classify.AttemptTimeout
 		if !outlives {
 			due, wait = start+timeout, 0
@@ -112,7 +113,7 @@ func (c *callState) limitTime(parent context.Context, a *attempt, told *contract
 
 	if due != deadline.Never {
 		told.Timeout = due - start
-		a.ctx, a.stop = context.WithDeadline(parent, c.engine.clock.Wall(start).Add(told.Timeout))
+		a.ctx, a.stop = context.WithDeadline(parent, c.engine.Clock.Wall(start).Add(told.Timeout))
 	}
 	switch {
 	case wait == 0:
@@ -123,7 +124,7 @@ func (c *callState) limitTime(parent context.Context, a *attempt, told *contract
 			told.Clock = a.watchdog
 		}
 	default:
-		a.backstop = deadline.Hidden(parent, c.engine.clock.Wall(start).Add(wait))
+		a.backstop = deadline.Hidden(parent, c.engine.Clock.Wall(start).Add(wait))
 		a.ctx = a.backstop
 	}
 }
@@ -134,30 +135,30 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 	p, returned := &a.permit, false
 	defer func() {
 		if !returned { // A panic is the program's fault, not the dependency's.
-			x.endPermit(p, x.now())
+			x.endPermit(p, x.Now())
 			a.cancel()
 		}
 	}()
-	if x.plan.Rule.Fault == nil || !x.inject(a, told, reply) {
+	if x.Plan.Rule.Fault == nil || !x.inject(a, told, reply) {
 		x.sendInScope(a.ctx, told, reply)
 		x.moveOn(a, told, reply)
 	}
 	if a.watchdog != nil {
 		a.watchdog.Disarm()
 	}
-	p.answered, p.unreachable = x.now(), reply.Unreachable || reply.Result.Unsent
+	p.answered, p.unreachable = x.Now(), reply.Unreachable || reply.Result.Unsent
 
 	blame := x.judgeReply(a, &reply.Result, &reply.Err, reply.CallersFault)
 	excused := x.noteReplica(p, reply, blame)
 	if excused {
 		blame = classify.Unclear
-		p.load.Release(p.answered, concurrency.Ignored)
+		p.Load.Release(p.answered, concurrency.Ignored)
 	} else {
 		x.leaveRoom(p, &reply.Result)
 	}
 	x.rememberLimit(p, &reply.Result)
 	if a.bound == classify.AttemptTimeout {
-		x.plan.Target.Silence.Record(p.start, p.answered, &reply.Result)
+		x.Plan.Target.Silence.Record(p.Start, p.answered, &reply.Result)
 	}
 	if !excused && !reply.Unanswered {
 		x.learn(p, &reply.Result, blame)
@@ -173,15 +174,17 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 // sendInScope gives the program's own code a scope, if it needs one: the calls that
 // it makes inherit the rule's priority, and their retries must not multiply ours.
 func (x *outbound[Q, A]) sendInScope(ctx context.Context, told *contract.Attempt, reply *contract.Reply[A]) {
-	rule := x.plan.Rule
-	if !x.call.Program || rule.Priority == 0 && (rule.Retry.Attempts <= 1 || !x.idempotent()) {
+	rule := x.Plan.Rule
+	if !x.Call.Program || rule.Priority == 0 && (rule.Retry.Attempts <= 1 || !x.idempotent()) {
 		*reply = x.transport.Send(ctx, x.request, *told)
 		return
 	}
-	inner := &scope{Context: ctx, propagated: propagated{x.priority, told.Retry > 0, x.inherited.claims}}
-	defer inner.end()
+	passed := x.inherited
+	passed.Priority, passed.IsRetry = x.priority, told.Retry > 0
+	inner := pipeline.NewScope(ctx, passed)
+	defer inner.End()
 	*reply = x.transport.Send(inner, x.request, *told)
-	if reply.Err != nil && inner.has(retriesSpent) {
+	if reply.Err != nil && inner.Has(pipeline.RetriesSpent) {
 		reply.Result.Stop = true
 	}
 }

@@ -1,4 +1,4 @@
-package engine
+package pipeline
 
 import (
 	"context"
@@ -21,13 +21,14 @@ type pacer struct {
 	limiter limit.Limiter
 }
 
-func newPacer(e *Engine, plan *route.Plan) contract.Pacer {
+// NewPacer returns nil if the rule paces nothing.
+func NewPacer(e *Env, plan *route.Plan) contract.Pacer {
 	rate := plan.Rule.MessageRate
 	if rate.Count <= 0 || plan.Rule.Shadow {
 		return nil
 	}
 	spec := limit.Spec{PerSecond: rate.PerSecond(), Burst: max(int(rate.PerSecond()*pacerSlack.Seconds()), 1)}
-	return &pacer{clock: &e.clock, counts: &plan.State.Counts, spec: spec}
+	return &pacer{clock: &e.Clock, counts: &plan.State.Counts, spec: spec}
 }
 
 func (p *pacer) Wait(ctx context.Context) error {

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"fmt"
@@ -14,16 +14,16 @@ import (
 // inject applies the rule's fault, and reports whether that took the place of
 // the dependency.
 func (x *outbound[Q, A]) inject(a *attempt, told *contract.Attempt, reply *contract.Reply[A]) bool {
-	f := x.plan.Rule.Fault
-	if !x.engine.clock.Wall(a.permit.start).Before(f.Until) || rand.Float64() >= float64(f.Ratio) {
+	f := x.Plan.Rule.Fault
+	if !x.engine.Clock.Wall(a.permit.Start).Before(f.Until) || rand.Float64() >= float64(f.Ratio) {
 		return false
 	}
 	status := f.Status
 	if status == classify.OK || f.Drop {
 		status = classify.NoStatus
 	}
-	x.counts().Faults.Add(1)
-	x.emit(observe.Event{Kind: observe.EventFault, Status: status, Duration: f.Delay})
+	x.Counts().Faults.Add(1)
+	x.Emit(observe.Event{Kind: observe.EventFault, Status: status, Duration: f.Delay})
 	switch {
 	case !deadline.Sleep(a.ctx, f.Delay):
 		*reply = failedWith[A](a.ctx.Err())

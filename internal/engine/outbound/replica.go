@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"time"
@@ -14,7 +14,7 @@ import (
 // planPlaces tracks where the call goes, if its rule says where it may, or a hedge
 // must avoid an attempt that has not ended. Most calls need no plan.
 func (x *outbound[Q, A]) planPlaces() {
-	if rule := x.plan.Rule; rule.Balance.Named() || rule.Hedge != nil {
+	if rule := x.Plan.Rule; rule.Balance.Named() || rule.Hedge != nil {
 		x.places = &balance.Plan{Settings: &rule.Balance}
 	}
 }
@@ -22,7 +22,7 @@ func (x *outbound[Q, A]) planPlaces() {
 // avoid keeps the call's later attempts from the replica of this one.
 func (x *outbound[Q, A]) avoid(p *permit) {
 	if p.replica != nil && x.places == nil {
-		x.places = &balance.Plan{Settings: &x.plan.Rule.Balance}
+		x.places = &balance.Plan{Settings: &x.Plan.Rule.Balance}
 		x.places.Trail.Add(p.replica)
 	}
 }
@@ -30,9 +30,9 @@ func (x *outbound[Q, A]) avoid(p *permit) {
 // moveOn sends an attempt that never left to one replica after another. That is
 // safe for any call, and costs the dependency nothing, so it is not a retry.
 func (x *outbound[Q, A]) moveOn(a *attempt, told *contract.Attempt, reply *contract.Reply[A]) {
-	for reply.Replica != nil && reply.Result.Unsent && (!x.call.Once || reply.Intact) &&
+	for reply.Replica != nil && reply.Result.Unsent && (!x.Call.Once || reply.Intact) &&
 		told.Places != nil && a.ctx.Err() == nil && told.Places.Trail.Leads(reply.Replica) {
-		x.endTicket(reply.Replica, balance.Failure, x.now())
+		x.endTicket(reply.Replica, balance.Failure, x.Now())
 		if due, ok := a.ctx.Deadline(); ok && told.Timeout > 0 {
 			told.Timeout = max(time.Until(due), deadline.Least)
 		}
@@ -45,13 +45,13 @@ func (x *outbound[Q, A]) moveOn(a *attempt, told *contract.Attempt, reply *contr
 func (x *outbound[Q, A]) noteReplica(p *permit, reply *contract.Reply[A], blame classify.Blame) (excused bool) {
 	switch {
 	case p.replica == nil:
-		if blame == classify.Healthy && len(x.plan.Rule.Failover) > 0 {
-			x.engine.warn(x.plan, "spillway: calls cannot fail over; dial a gRPC connection with grpcint.Balanced()")
+		if blame == classify.Healthy && len(x.Plan.Rule.Failover) > 0 {
+			x.engine.Warn(x.Plan, "spillway: calls cannot fail over; dial a gRPC connection with grpcint.Balanced()")
 		}
 		return false
 	case reply.Open && blame == classify.Healthy:
-		x.engine.replicas.Note(x.plan.Info.Target, p.replica)
-		p.replica.Answered(x.engine.clock.Wall(p.answered))
+		x.engine.Replicas.Note(x.Plan.Info.Target, p.replica)
+		p.replica.Answered(x.engine.Clock.Wall(p.answered))
 		return false
 	}
 	return x.endReplica(p, &reply.Result, blame, p.answered)
@@ -65,7 +65,7 @@ func (c *callState) endReplica(p *permit, result *classify.Result, blame classif
 	}
 	outcome := balance.OutcomeOf(classify.Verdict{Result: *result, Blame: blame})
 	// Otherwise a place that has hung since before our first call would never be left.
-	if result.Class == classify.Timeout && !c.call.Stream && c.endpoint.Latency.Usual() == 0 {
+	if result.Class == classify.Timeout && !c.Call.Stream && c.Endpoint.Latency.Usual() == 0 {
 		outcome = balance.Timeout
 	}
 	return c.endTicket(p.replica, outcome, now)
@@ -74,15 +74,15 @@ func (c *callState) endReplica(p *permit, result *classify.Result, blame classif
 // dropReplica ends the ticket of an attempt that was never judged.
 func (c *callState) dropReplica(p *permit, now time.Duration) {
 	if p.replica != nil {
-		p.replica.End(balance.Unknown, c.engine.clock.Wall(now))
+		p.replica.End(balance.Unknown, c.engine.Clock.Wall(now))
 	}
 }
 
 // endTicket reports whether a failure was excused.
 func (c *callState) endTicket(ticket *balance.Ticket, outcome balance.Outcome, now time.Duration) bool {
-	target := c.plan.Info.Target
-	c.engine.replicas.Note(target, ticket)
-	report := ticket.End(outcome, c.engine.clock.Wall(now))
+	target := c.Plan.Info.Target
+	c.engine.Replicas.Note(target, ticket)
+	report := ticket.End(outcome, c.engine.Clock.Wall(now))
 	for _, change := range report.Changes {
 		place := replicas.PlaceOf(ticket.Group(), target, ticket)
 		c.reportReplica(observe.ReplicaChange{Place: place, Address: change.Replica, Ejected: change.Ejected}, change.Rest)
@@ -91,8 +91,8 @@ func (c *callState) endTicket(ticket *balance.Ticket, outcome balance.Outcome, n
 }
 
 func (c *callState) reportReplica(change observe.ReplicaChange, rest time.Duration) {
-	log := c.engine.Logger().With("target", c.plan.Info.Target, "place", change.Place)
-	switch ctx := c.call.Ctx; {
+	log := c.engine.Log.With("target", c.Plan.Info.Target, "place", change.Place)
+	switch ctx := c.Call.Ctx; {
 	case change.Address == "" && change.Ejected:
 		log.WarnContext(ctx, "spillway: calls are failing over from a place")
 	case change.Address == "":
@@ -102,5 +102,5 @@ func (c *callState) reportReplica(change observe.ReplicaChange, rest time.Durati
 	default:
 		log.InfoContext(ctx, "spillway: replica returned", "replica", change.Address)
 	}
-	c.emit(observe.Event{Kind: observe.EventReplica, Replica: &change, Duration: rest})
+	c.Emit(observe.Event{Kind: observe.EventReplica, Replica: &change, Duration: rest})
 }

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 )
 
 // openCall is an outbound call whose body or stream goes on. It is the
@@ -28,7 +29,7 @@ type openCall[Q, A any] struct {
 
 func (x *outbound[Q, A]) keepOpen(a *attempt, reply *contract.Reply[A]) contract.Permit[A] {
 	o := &openCall[Q, A]{state: x.callState, attempt: *a, class: reply.Result.Class, status: reply.Result.Status}
-	o.state.call.Stream = x.call.Stream || reply.Stream
+	o.state.Call.Stream = x.Call.Stream || reply.Stream
 	o.attempt.bound = x.bound // attempt_timeout covered only the wait for the answer
 	if reply.Unanswered {
 		o.resumable = new(*x)
@@ -60,7 +61,7 @@ func (o *openCall[Q, A]) Waiting(waiting bool) {
 
 func (o *openCall[Q, A]) End(result classify.Result, err error) error {
 	if o.ended.Swap(true) {
-		if err != nil && o.state.ending(&o.attempt, o.state.now()) == classify.Expired {
+		if err != nil && o.state.ending(&o.attempt, o.state.Now()) == classify.Expired {
 			return o.state.asTimeout(err, result.Status)
 		}
 		return err
@@ -81,7 +82,7 @@ func (o *openCall[Q, A]) Abandon() {
 
 func (o *openCall[Q, A]) Answered() {
 	o.answered.Store(true)
-	now := o.state.now()
+	now := o.state.Now()
 	o.state.heard(now, &classify.Result{})
 	if o.attempt.permit.ticket.Probe() {
 		o.record(classify.Healthy, now)
@@ -95,7 +96,7 @@ func (o *openCall[Q, A]) Retry(result classify.Result, err error) contract.Reply
 		return reply
 	}
 	o.unwatch()
-	now := o.state.now()
+	now := o.state.Now()
 	o.settle(&reply.Result, o.judge(&reply.Result, &reply.Err, now), now)
 	a := o.attempt
 	a.permit.answered = now
@@ -103,22 +104,22 @@ func (o *openCall[Q, A]) Retry(result classify.Result, err error) contract.Reply
 	return reply
 }
 
-func (o *openCall[Q, A]) Pacer() contract.Pacer { return newPacer(o.state.engine, o.state.plan) }
+func (o *openCall[Q, A]) Pacer() contract.Pacer { return pipeline.NewPacer(o.state.Env, o.state.Plan) }
 
 func (o *openCall[Q, A]) finish(result classify.Result, err error) error {
-	c, now, blame := &o.state, o.state.now(), classify.Healthy
+	c, now, blame := &o.state, o.state.Now(), classify.Healthy
 	c.wrote()
 	if err == nil && result.Class == classify.Success { // Most calls need no facts gathered.
 		result = classify.Result{Class: o.class, Status: o.status}
 		// The last read of a body that has come to its end leaves waiting set.
-		if o.waiting.Load() && !c.call.Stream && o.class == classify.Success {
-			c.endpoint.Downloads.Learn(now - o.attempt.permit.start)
+		if o.waiting.Load() && !c.Call.Stream && o.class == classify.Success {
+			c.Endpoint.Downloads.Learn(now - o.attempt.permit.Start)
 		}
 	} else {
 		blame = o.judge(&result, &err, now)
 	}
 	if result.Stop {
-		c.serving.mark(retriesSpent)
+		c.serving.Mark(pipeline.RetriesSpent)
 	}
 	o.settle(&result, blame, now)
 	c.endPermit(&o.attempt.permit, now)
@@ -129,12 +130,12 @@ func (o *openCall[Q, A]) finish(result classify.Result, err error) error {
 func (o *openCall[Q, A]) judge(result *classify.Result, err *error, now time.Duration) classify.Blame {
 	c := &o.state
 	facts := c.facts(&o.attempt, *result, *err, now)
-	facts.Open, facts.Stream, facts.Began = true, c.call.Stream, classify.Result{Class: o.class, Status: o.status}
+	facts.Open, facts.Stream, facts.Began = true, c.Call.Stream, classify.Result{Class: o.class, Status: o.status}
 	facts.Unread = !o.waiting.Load()
-	facts.Served = c.call.Stream && (o.resumable == nil || o.answered.Load())
-	facts.Lasted = now-o.attempt.permit.answered > c.plan.Rule.BreakerSettings.Window
+	facts.Served = c.Call.Stream && (o.resumable == nil || o.answered.Load())
+	facts.Lasted = now-o.attempt.permit.answered > c.Plan.Rule.BreakerSettings.Window
 	if o.resumable == nil {
-		facts.Usual = c.endpoint.Downloads.Usual()
+		facts.Usual = c.Endpoint.Downloads.Usual()
 	}
 	blame := c.judge(&facts, result, err)
 	if result.Status != classify.NoStatus && o.resumable != nil {
@@ -156,10 +157,13 @@ func (o *openCall[Q, A]) settle(result *classify.Result, blame classify.Blame, n
 func (o *openCall[Q, A]) record(blame classify.Blame, now time.Duration) {
 	o.mu.Lock()
 	p := &o.attempt.permit
-	pending := permit{start: p.start, answered: p.answered, ticket: p.ticket, recorded: p.recorded, retry: p.retry}
+	pending := permit{Start: p.Start, answered: p.answered, ticket: p.ticket, recorded: p.recorded, retry: p.retry}
 	if !p.recorded {
 		p.recorded, p.blame = true, blame
 	}
 	o.mu.Unlock()
 	o.state.record(&pending, blame, now)
 }
+
+// Held implements pipeline.Holder.
+func (o *openCall[Q, A]) Held() *pipeline.Permit { return &o.attempt.permit.Permit }

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"time"
@@ -10,27 +10,27 @@ import (
 	"github.com/spillway/spillway/observe"
 )
 
-func (c *callState) circuit() breaker.Circuit { return c.plan.Circuit(c.endpoint) }
+func (c *callState) circuit() breaker.Circuit { return c.Plan.Circuit(c.Endpoint) }
 
 // checkBreaker may hold the call briefly while a recovery is in doubt, for up to
-// half of its time until due. It moves p.start on by that wait.
+// half of its time until due. It moves p.Start on by that wait.
 func (c *callState) checkBreaker(p *permit, due time.Duration) *contract.Rejection {
-	rule := c.plan.Rule
-	if !c.plan.Breaks {
+	rule := c.Plan.Rule
+	if !c.Plan.Breaks {
 		return nil
 	}
 	if rule.Breaker.Force == config.ForceOpen {
-		return c.refuse(rule.Shadow, observe.BreakerOpen, 0)
+		return c.Refuse(rule.Shadow, observe.BreakerOpen, 0)
 	}
-	circuit, asked, patience := c.circuit(), p.start, (due-p.start)/2
+	circuit, asked, patience := c.circuit(), p.Start, (due-p.Start)/2
 	if rule.Shadow {
 		patience = 0
 	}
 	for {
 		var decision breaker.Decision
 		p.ticket, decision = circuit.Allow(&breaker.Call{
-			Context: c.call.Ctx, Settings: &rule.BreakerSettings, Now: p.start, Usual: c.endpoint.Latency.Usual(),
-			Waited: p.start - asked, MayWait: patience - (p.start - asked), Stream: c.call.Stream,
+			Context: c.Call.Ctx, Settings: &rule.BreakerSettings, Now: p.Start, Usual: c.Endpoint.Latency.Usual(),
+			Waited: p.Start - asked, MayWait: patience - (p.Start - asked), Stream: c.Call.Stream,
 			Retry: p.retry, Retryable: p.retryable,
 		})
 		c.reportBreakers(circuit)
@@ -38,9 +38,9 @@ func (c *callState) checkBreaker(p *permit, due time.Duration) *contract.Rejecti
 		case decision.Action == breaker.Pass:
 			return nil
 		case decision.Action == breaker.Refuse:
-			return c.refuse(rule.Shadow, observe.BreakerOpen, decision.After)
-		case !c.wait(p, decision.After):
-			return c.rejection(observe.DeadlineTooShort, 0)
+			return c.Refuse(rule.Shadow, observe.BreakerOpen, decision.After)
+		case !c.Wait(&p.Permit, decision.After):
+			return c.Rejection(observe.DeadlineTooShort, 0)
 		}
 	}
 }
@@ -51,17 +51,17 @@ var breakerVerdicts = [...]breaker.Verdict{
 
 // tellBreaker passes on a permit's outcome.
 func (c *callState) tellBreaker(p *permit, now time.Duration) {
-	if !c.plan.Breaks {
+	if !c.Plan.Breaks {
 		return
 	}
 	result := breaker.Result{
-		Context: c.call.Ctx, Settings: &c.plan.Rule.BreakerSettings, Began: p.start, Now: now,
+		Context: c.Call.Ctx, Settings: &c.Plan.Rule.BreakerSettings, Began: p.Start, Now: now,
 		Verdict: breakerVerdicts[p.blame], Retry: p.retry,
 		// A function that names no target may connect to anything.
-		Unreachable: p.unreachable && c.call.Target != "",
+		Unreachable: p.unreachable && c.Call.Target != "",
 	}
-	if !c.call.Stream {
-		result.Took = p.answered - p.start
+	if !c.Call.Stream {
+		result.Took = p.answered - p.Start
 	}
 	circuit := c.circuit()
 	circuit.Record(p.ticket, &result)
@@ -73,8 +73,8 @@ func (c *callState) tellBreaker(p *permit, now time.Duration) {
 func (c *callState) reportBreakers(circuit breaker.Circuit) {
 	for _, b := range [...]*breaker.Breaker{circuit.Target, circuit.Endpoint} {
 		if b != nil && b.Changed() {
-			e, info := c.engine, c.plan.Info
-			b.Drain(func(change breaker.Change) { e.reportChange(info, change) })
+			e, info := c.engine, c.Plan.Info
+			b.Drain(func(change breaker.Change) { e.ReportChange(info, change) })
 		}
 	}
 }

@@ -1,4 +1,5 @@
-package engine
+// Package outbound is the pipeline of the calls that a program makes.
+package outbound
 
 import (
 	"cmp"
@@ -10,6 +11,7 @@ import (
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/balance"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/observe"
 )
 
@@ -20,7 +22,7 @@ type outbound[Q, A any] struct {
 	transport contract.Transport[Q, A]
 
 	// inherited is what the call being served propagates.
-	inherited propagated
+	inherited pipeline.Propagated
 	scrub     contract.Scrub
 	// below is the parent of each attempt's context.
 	below context.Context
@@ -42,32 +44,33 @@ type outbound[Q, A any] struct {
 //
 //	fallback( switch → deadline → retry or hedge( hold-back → pushback → breaker →
 //		rate limits → bulkhead → concurrency limit → attempt timeout → injected fault → replica → send ) )
-func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request Q, transport contract.Transport[Q, A]) (reply contract.Reply[A]) {
+func Send[Q, A any](ctx context.Context, e *Env, call *contract.Call, request Q, transport contract.Transport[Q, A]) (reply contract.Reply[A]) {
 	var x outbound[Q, A]
-	x.begin(ctx, e, config.Outbound, call)
-	x.serving = scopeOf(ctx)
-	x.inherited = x.serving.read()
-	x.scrub = x.inherited.claims.copiedIn(&x.call)
-	if x.plan.Rule.ThirdParty == config.On {
+	x.engine = e
+	x.Begin(ctx, &e.Env, config.Outbound, call)
+	x.serving = pipeline.ScopeOf(ctx)
+	x.inherited = x.serving.Read()
+	x.scrub = x.inherited.CopiedIn(&x.Call)
+	if x.Plan.Rule.ThirdParty == config.On {
 		x.scrub = contract.Scrub{Priority: true, Caller: true, Rest: true}
 	}
-	if x.plan.Exempt {
+	if x.Plan.Exempt {
 		reply = transport.Send(ctx, request, contract.Attempt{Scrub: x.scrub})
 		x.noteWrite(&reply)
 		return reply
 	}
-	rule := x.plan.Rule
+	rule := x.Plan.Rule
 	x.request, x.transport, x.below = request, transport, ctx
-	if e.options.Spool != nil && !call.Program {
-		x.below = x.plan.Target.ReadBelow.Watch(ctx)
+	if e.spool != nil && !call.Program {
+		x.below = x.Plan.Target.ReadBelow.Watch(ctx)
 	}
-	x.priority = cmp.Or(rule.Priority, programPriority(ctx), x.inherited.priority, config.Normal)
+	x.priority = cmp.Or(rule.Priority, pipeline.ProgramPriority(ctx), x.inherited.Priority, config.Normal)
 	if rule.Propagate == config.On {
 		x.scrub = contract.Scrub{Priority: true, Caller: true}
 	}
 
 	switch {
-	case e.queues != nil && x.goBehind(&reply):
+	case e.Queues != nil && x.goBehind(&reply):
 	case rule.Fallback != nil || rule.Collapse == config.On || call.HasDefault:
 		x.withFallback(&reply)
 	default:
@@ -80,11 +83,11 @@ func Send[Q, A any](ctx context.Context, e *Engine, call *contract.Call, request
 // protect is the pipeline inside the fallback.
 func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
 	var a attempt
-	now := x.began
+	now := x.Began
 	if x.followed {
-		now = x.now()
+		now = x.Now()
 	}
-	rejection := x.checkSwitch()
+	rejection := x.CheckSwitch()
 	if rejection == nil {
 		rejection = x.setDeadline()
 	}
@@ -92,14 +95,14 @@ func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
 		now, rejection = x.holdBack(&a.permit, now)
 	}
 	if rejection == nil {
-		a.permit.retryable = x.plan.Rule.Retry.Attempts > 1 && x.idempotent() && x.repeatable()
+		a.permit.retryable = x.Plan.Rule.Retry.Attempts > 1 && x.idempotent() && x.repeatable()
 		rejection = x.admitAttempt(&a, now, true)
 	}
 	if rejection != nil {
 		x.refuseOutbound(reply, rejection)
 		return
 	}
-	x.counts().InFlight.Add(1)
+	x.Counts().InFlight.Add(1)
 	x.earnRetries()
 	x.planPlaces()
 	x.try(&a, reply)
@@ -109,52 +112,52 @@ func (x *outbound[Q, A]) protect(reply *contract.Reply[A]) {
 // setDeadline gives the call what its caller has left less a reserve, capped
 // by the rule's timeout.
 func (c *callState) setDeadline() *contract.Rejection {
-	left := deadline.Never - c.began
-	if at, ok := c.call.Ctx.Deadline(); ok {
-		left, c.bound = min(left, deadline.Share(at.Sub(c.engine.clock.Wall(c.began)))), classify.CallersDeadline
+	left := deadline.Never - c.Began
+	if at, ok := c.Call.Ctx.Deadline(); ok {
+		left, c.bound = min(left, deadline.Share(at.Sub(c.engine.Clock.Wall(c.Began)))), classify.CallersDeadline
 	}
-	if c.call.HasTimeout && c.call.Timeout < left {
-		left, c.bound = c.call.Timeout, classify.CallersDeadline
+	if c.Call.HasTimeout && c.Call.Timeout < left {
+		left, c.bound = c.Call.Timeout, classify.CallersDeadline
 	}
 	if left < deadline.Least {
-		return c.rejection(observe.DeadlineTooShort, 0)
+		return c.Rejection(observe.DeadlineTooShort, 0)
 	}
-	if timeout := c.plan.Rule.Timeout; timeout > 0 && timeout <= left {
+	if timeout := c.Plan.Rule.Timeout; timeout > 0 && timeout <= left {
 		left, c.bound = timeout, classify.RuleTimeout
 	}
-	c.due = c.began + left
+	c.due = c.Began + left
 	return nil
 }
 
 // backstop returns how long a call with no deadline waits for an answer, or 0 if
 // it has a deadline or may wait for ever.
 func (c *callState) backstop() time.Duration {
-	if c.due != deadline.Never || c.plan.Rule.Timeout == config.Off || c.call.SelfBounded {
+	if c.due != deadline.Never || c.Plan.Rule.Timeout == config.Off || c.Call.SelfBounded {
 		return 0
 	}
-	return deadline.Backstop(c.endpoint.Tail.Answers(), c.endpoint.Tail.Slowest())
+	return deadline.Backstop(c.Endpoint.Tail.Answers(), c.Endpoint.Tail.Slowest())
 }
 
 func (x *outbound[Q, A]) refuseOutbound(reply *contract.Reply[A], rejection *contract.Rejection) {
-	if x.cancelled() {
+	if x.Cancelled() {
 		*reply = failedWith[A](context.Canceled)
-		x.reportEnded(&reply.Result, x.now())
+		x.ReportEnded(&reply.Result, x.Now())
 		return
 	}
 	reply.Err, reply.Rejection = rejection, rejection
 	reply.Result = classify.Result{Class: classify.Ignored, Status: classify.NoStatus}
-	x.serving.mark(retriesSpent | refusedDownstream)
-	x.reportRejected(rejection)
+	x.serving.Mark(pipeline.RetriesSpent | pipeline.RefusedDownstream)
+	x.ReportRejected(rejection)
 }
 
 // finish ends a call with the reply to its last attempt, or hands it over to the
 // body or stream that goes on.
 func (x *outbound[Q, A]) finish(a *attempt, reply *contract.Reply[A]) {
 	if x.attempts > 1 && reply.Result.Class != classify.Success {
-		x.serving.mark(retriesSpent)
+		x.serving.Mark(pipeline.RetriesSpent)
 	}
 	if reply.Result.Class != classify.Success && reply.Result.Refused() {
-		x.serving.mark(refusedDownstream)
+		x.serving.Mark(pipeline.RefusedDownstream)
 	}
 	if reply.Open {
 		reply.Permit = x.keepOpen(a, reply)
@@ -166,8 +169,8 @@ func (x *outbound[Q, A]) finish(a *attempt, reply *contract.Reply[A]) {
 }
 
 func (c *callState) end(result *classify.Result, now time.Duration) {
-	c.counts().InFlight.Add(-1)
-	c.reportEnded(result, now)
+	c.Counts().InFlight.Add(-1)
+	c.ReportEnded(result, now)
 }
 
 func failedWith[A any](err error) contract.Reply[A] {

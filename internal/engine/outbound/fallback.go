@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ import (
 // withFallback is the pipeline for a call that has a fallback, or may be collapsed.
 func (x *outbound[Q, A]) withFallback(reply *contract.Reply[A]) {
 	x.chooseIdempotencyKey()
-	if replayOf(x.call.Ctx) != nil {
+	if replayOf(x.Call.Ctx) != nil {
 		x.protect(reply)
 		return
 	}
@@ -35,10 +35,10 @@ func (x *outbound[Q, A]) withFallback(reply *contract.Reply[A]) {
 func (x *outbound[Q, A]) needsFallback(reply *contract.Reply[A]) bool {
 	result := &reply.Result
 	if result.Limited && result.Class == classify.Ignored {
-		return !x.cancelled()
+		return !x.Cancelled()
 	}
 	if result.Status >= http.StatusBadRequest && result.Status < http.StatusInternalServerError ||
-		result.Status == classify.ResourceExhausted || x.cancelled() {
+		result.Status == classify.ResourceExhausted || x.Cancelled() {
 		return false
 	}
 	return result.Class == classify.Failure || result.Class == classify.Timeout ||
@@ -65,7 +65,7 @@ func (x *outbound[Q, A]) fallBack(r *read[Q, A], reply *contract.Reply[A]) {
 	if reply.Permit != nil {
 		_ = reply.Permit.End(classify.Result{}, nil)
 	}
-	x.reportFallback(answer.Served.Kind, answer.Served.Age, reply.Rejection)
+	x.ReportFallback(answer.Served.Kind, answer.Served.Age, reply.Rejection)
 	answer.Result = reply.Result
 	*reply = answer
 }
@@ -77,16 +77,16 @@ func (x *outbound[Q, A]) static(failed *contract.Reply[A]) contract.Reply[A] {
 		return contract.Reply[A]{}
 	}
 	var static *config.Static
-	if f := x.plan.Rule.Fallback; f != nil {
+	if f := x.Plan.Rule.Fallback; f != nil {
 		static = f.Static
 	}
 	cause := failed.Err
 	if cause == nil {
 		cause = fmt.Errorf("spillway: the dependency answered %v", failed.Result.Status)
 	}
-	reply, ok, err := defaulter.Static(x.call.Ctx, x.request, x.plan.Rule.Name, static, cause)
+	reply, ok, err := defaulter.Static(x.Call.Ctx, x.request, x.Plan.Rule.Name, static, cause)
 	if err != nil {
-		x.engine.warn(x.plan, "spillway: the static fallback cannot answer", "error", err)
+		x.engine.Warn(x.Plan, "spillway: the static fallback cannot answer", "error", err)
 	}
 	if !ok || err != nil {
 		return contract.Reply[A]{}

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"time"
@@ -7,6 +7,7 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/internal/retry"
 	"github.com/spillway/spillway/observe"
 )
@@ -21,24 +22,24 @@ func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
 			break
 		}
 		x.endPermit(&a.permit, a.permit.answered)
-		if !deadline.Sleep(x.call.Ctx, wait) {
+		if !deadline.Sleep(x.Call.Ctx, wait) {
 			x.discard(a, reply)
-			*reply = failedWith[A](x.call.Ctx.Err())
+			*reply = failedWith[A](x.Call.Ctx.Err())
 			break
 		}
 		var next attempt
-		if !x.readmit(&next, x.now(), true) {
-			x.serving.mark(retriesSpent)
+		if !x.readmit(&next, x.Now(), true) {
+			x.serving.Mark(pipeline.RetriesSpent)
 			break
 		}
-		x.counts().Retries.Add(1)
-		x.emit(observe.Event{Kind: observe.EventRetry, Attempt: x.attempts, Status: reply.Result.Status, Duration: wait})
+		x.Counts().Retries.Add(1)
+		x.Emit(observe.Event{Kind: observe.EventRetry, Attempt: x.attempts, Status: reply.Result.Status, Duration: wait})
 		x.setAside(a, reply)
 		x.avoid(&a.permit)
 		*a = next
 		x.try(a, reply)
-		if reply.Result.Class == classify.Success && x.plan.Rule.Retry.Budget == config.Auto {
-			x.plan.Target.Budget.Earn(1, a.permit.answered) // A retry that works is free.
+		if reply.Result.Class == classify.Success && x.Plan.Rule.Retry.Budget == config.Auto {
+			x.Plan.Target.Budget.Earn(1, a.permit.answered) // A retry that works is free.
 		}
 	}
 	x.resolve(a, reply)
@@ -47,7 +48,7 @@ func (x *outbound[Q, A]) retry(a *attempt, reply *contract.Reply[A]) {
 
 // setAside frees a failed attempt, and keeps its reply if that raises a doubt.
 func (x *outbound[Q, A]) setAside(a *attempt, reply *contract.Reply[A]) {
-	if x.doubt != nil || x.plan.Reads() || !reply.Result.MayHaveApplied() {
+	if x.doubt != nil || x.Plan.Reads() || !reply.Result.MayHaveApplied() {
 		x.discard(a, reply)
 		return
 	}
@@ -85,9 +86,9 @@ func (x *outbound[Q, A]) discardAnswer(reply *contract.Reply[A]) {
 
 // nextWait decides whether a failed attempt gets another, and when.
 func (x *outbound[Q, A]) nextWait(result *classify.Result, now time.Duration) (time.Duration, bool) {
-	settings := x.plan.Rule.Retry
+	settings := x.Plan.Rule.Retry
 	if result.Stop {
-		x.serving.mark(retriesSpent)
+		x.serving.Mark(pipeline.RetriesSpent)
 		return 0, false
 	}
 	safe := x.idempotent() || result.Unsent && settings.Unsent == config.On
@@ -99,38 +100,40 @@ func (x *outbound[Q, A]) nextWait(result *classify.Result, now time.Duration) (t
 		wait = max(retry.Jitter(result.Wait, (x.due-now-result.Wait)/2), wait)
 	}
 	if wait > retry.MaxWait || now+wait > x.due-deadline.Least || !x.spendRetry(now) {
-		x.serving.mark(retriesSpent)
+		x.serving.Mark(pipeline.RetriesSpent)
 		return 0, false
 	}
 	return wait, true
 }
 
 func (c *callState) idempotent() bool {
-	rule := c.plan.Rule
-	if c.call.Idempotent || rule.Idempotent != 0 {
+	rule := c.Plan.Rule
+	if c.Call.Idempotent || rule.Idempotent != 0 {
 		return rule.Idempotent != config.Off
 	}
-	return c.plan.State.Safety >= classify.Idempotent || rule.Reads == config.On
+	return c.Plan.State.Safety >= classify.Idempotent || rule.Reads == config.On
 }
 
 // repeatable reports whether the call can be sent again.
-func (x *outbound[Q, A]) repeatable() bool { return !x.call.Once && !x.servesRetry() }
+func (x *outbound[Q, A]) repeatable() bool { return !x.Call.Once && !x.servesRetry() }
 
 // servesRetry reports whether the call is made for a retry that is still being served.
-func (x *outbound[Q, A]) servesRetry() bool { return x.inherited.isRetry && !x.serving.has(served) }
+func (x *outbound[Q, A]) servesRetry() bool {
+	return x.inherited.IsRetry && !x.serving.Has(pipeline.Served)
+}
 
 func (c *callState) earnRetries() {
-	switch budget := c.plan.Rule.Retry.Budget; budget {
+	switch budget := c.Plan.Rule.Retry.Budget; budget {
 	case config.Off:
 	case config.Auto:
-		c.plan.Target.Budget.Earn(retry.DefaultRatio, c.began)
+		c.Plan.Target.Budget.Earn(retry.DefaultRatio, c.Began)
 	default:
-		c.plan.Target.Budget.Earn(float64(budget), c.began)
+		c.Plan.Target.Budget.Earn(float64(budget), c.Began)
 	}
 }
 
 func (c *callState) spendRetry(now time.Duration) bool {
-	return c.plan.Rule.Retry.Budget == config.Off || c.plan.Target.Budget.Spend(now)
+	return c.Plan.Rule.Retry.Budget == config.Off || c.Plan.Target.Budget.Spend(now)
 }
 
 // readmit admits an attempt that the budget has paid for, or else pays that back.
@@ -143,8 +146,8 @@ func (x *outbound[Q, A]) readmit(a *attempt, now time.Duration, mayQueue bool) b
 	if rejection == nil {
 		rejection = x.admitAttempt(a, now, mayQueue)
 	}
-	if rejection != nil && x.plan.Rule.Retry.Budget != config.Off {
-		x.plan.Target.Budget.Earn(1, now)
+	if rejection != nil && x.Plan.Rule.Retry.Budget != config.Off {
+		x.Plan.Target.Budget.Earn(1, now)
 	}
 	return rejection == nil
 }

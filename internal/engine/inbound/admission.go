@@ -1,4 +1,4 @@
-package engine
+package inbound
 
 import (
 	"context"
@@ -9,49 +9,40 @@ import (
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/internal/concurrency"
 	"github.com/spillway/spillway/internal/deadline"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/internal/engine/route"
 )
 
 // Admission is an inbound call that is running. Package adapter describes its methods.
 type Admission struct {
-	scope   scope
-	engine  *Engine
-	plan    *route.Plan
-	message contract.Message
-	began   time.Duration
-	stream  bool
-	permit  permit
+	scope  pipeline.Scope
+	env    *pipeline.Env
+	plan   *route.Plan
+	began  time.Duration
+	stream bool
+	permit pipeline.Permit
 	// shortened is set if the deadline is earlier than the transport knows.
 	shortened *deadline.Lazy
 	headroom  *contract.Headroom
 }
 
 func (c *callState) newAdmission() *Admission {
-	a := &Admission{engine: c.engine, plan: c.plan, message: c.call.Message, began: c.began, stream: c.call.Stream}
-	a.scope.Context = c.call.Ctx
-	if c.call.FixedHeaders {
-		a.scope.unread, a.scope.propagated.priority = a, rulePriority(c.plan)
-	} else {
-		a.scope.propagated = readPropagated(&c.call, c.plan)
-	}
+	a := &Admission{env: c.Env, plan: c.Plan, began: c.Began, stream: c.Call.Stream}
+	a.scope.Open(&c.State)
 	return a
 }
 
 // open readies the context of a call that has been admitted.
-func (a *Admission) open(c *callState, p permit, limit timeLimit) {
+func (a *Admission) open(c *callState, p pipeline.Permit, limit timeLimit) {
 	a.permit = p
 	if a.stream {
 		a.Streaming()
 	}
 	if limit.shortened {
-		a.shortened = deadline.Until(a.scope.Context, a.engine.clock.Wall(a.began).Add(limit.left))
+		a.shortened = deadline.Until(a.scope.Context, a.env.Clock.Wall(a.began).Add(limit.left))
 		a.scope.Context = a.shortened
 	}
-	if len(a.engine.options.Observers) > 0 {
-		if traceparent := c.traceparent(); traceparent != "" {
-			a.scope.Context = context.WithValue(a.scope.Context, traceparentKey{}, traceparent)
-		}
-	}
+	a.scope.Context = c.Traced(a.scope.Context)
 }
 
 // Shortened reports whether the handler's context ends sooner than the transport's.
@@ -61,21 +52,21 @@ func (a *Admission) Shortened() bool { return a.shortened != nil }
 func (a *Admission) Headroom() *contract.Headroom { return a.headroom }
 
 // Streaming says that the call has turned out to be long-lived.
-func (a *Admission) Streaming() { a.permit.load.Release(a.engine.clock.Now(), concurrency.Ignored) }
+func (a *Admission) Streaming() { a.permit.Load.Release(a.env.Clock.Now(), concurrency.Ignored) }
 
 // RetriesSpent reports whether a call made to serve this one has had its retries.
-func (a *Admission) RetriesSpent() bool { return a.scope.has(retriesSpent) }
+func (a *Admission) RetriesSpent() bool { return a.scope.Has(pipeline.RetriesSpent) }
 
 // RefusedDownstream reports whether a call made to serve this one was refused.
-func (a *Admission) RefusedDownstream() bool { return a.scope.has(refusedDownstream) }
+func (a *Admission) RefusedDownstream() bool { return a.scope.Has(pipeline.RefusedDownstream) }
 
 // Pacer returns what paces the stream's messages, or nil.
-func (a *Admission) Pacer() contract.Pacer { return newPacer(a.engine, a.plan) }
+func (a *Admission) Pacer() contract.Pacer { return pipeline.NewPacer(a.env, a.plan) }
 
 // Done ends the call, and frees what it holds.
 func (a *Admission) Done(result classify.Result) {
-	now, state := a.engine.clock.Now(), a.plan.State
-	applyResults(a.plan.Rule.Results, &result)
+	now, state := a.env.Clock.Now(), a.plan.State
+	pipeline.ApplyResults(a.plan.Rule.Results, &result)
 	if result.Class == classify.Failure {
 		if err := a.scope.Err(); errors.Is(err, context.DeadlineExceeded) {
 			result.Class = classify.Timeout
@@ -83,17 +74,17 @@ func (a *Admission) Done(result classify.Result) {
 			result.Class = classify.Cancelled
 		}
 	}
-	a.permit.load.Release(now, loadOutcome(&result))
-	a.permit.release()
+	a.permit.Load.Release(now, pipeline.LoadOutcome(&result))
+	a.permit.Release()
 	if !a.stream {
 		state.Latency.Add(now - a.began)
 		if result.Class == classify.Success {
-			state.Latency.Learn(now - a.permit.start)
+			state.Latency.Learn(now - a.permit.Start)
 		}
 	}
 	state.Counts.InFlight.Add(-1)
-	a.engine.reportEnded(a.scope.Context, a.plan, &result, now-a.began)
-	a.scope.end()
+	a.env.Ended(a.scope.Context, a.plan, &result, now-a.began)
+	a.scope.End()
 	if a.shortened != nil {
 		a.shortened.Cancel()
 	}

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"github.com/spillway/spillway/adapter/contract"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/config"
+	"github.com/spillway/spillway/internal/engine/pipeline"
 	"github.com/spillway/spillway/internal/fallback"
 )
 
@@ -19,16 +20,16 @@ type failure struct {
 // follow waits for an identical read in flight, and reports whether that
 // settled the call. If not, the caller makes it, leading r.flight if that is set.
 func (x *outbound[Q, A]) follow(r *read[Q, A], reply *contract.Reply[A]) bool {
-	rule := x.plan.Rule
-	if rule.Collapse != config.On || rule.SwitchedOff || x.plan.State.Unshared.Load() || x.setDeadline() != nil {
+	rule := x.Plan.Rule
+	if rule.Collapse != config.On || rule.SwitchedOff || x.Plan.State.Unshared.Load() || x.setDeadline() != nil {
 		return false
 	}
 	for {
-		flight, lead := x.engine.flights.Join(x.flightKey(r.key), x.now())
+		flight, lead := x.engine.flights.Join(x.flightKey(r.key), x.Now())
 		if lead {
 			r.flight = flight
-			now := x.now()
-			x.followed = flight.Start(x.call.Ctx, now, x.due-now) || x.followed
+			now := x.Now()
+			x.followed = flight.Start(x.Call.Ctx, now, x.due-now) || x.followed
 			return false
 		}
 		result, err := x.await(flight)
@@ -38,19 +39,19 @@ func (x *outbound[Q, A]) follow(r *read[Q, A], reply *contract.Reply[A]) bool {
 		case result.Again:
 			continue
 		case result.Late:
-			x.plan.State.Unshared.Store(true)
+			x.Plan.State.Unshared.Store(true)
 			return false
 		case !x.share(r, result.Entry, reply):
 			return false
 		}
-		x.reportEnded(&reply.Result, x.now())
+		x.ReportEnded(&reply.Result, x.Now())
 		return true
 	}
 }
 
 // share gives a follower its leader's result, and reports false if it may not have it.
 func (x *outbound[Q, A]) share(r *read[Q, A], entry *fallback.Entry, reply *contract.Reply[A]) bool {
-	if entry == nil || !entry.Suits(x.call.Ctx) || entry.Version != r.version {
+	if entry == nil || !entry.Suits(x.Call.Ctx) || entry.Version != r.version {
 		return false
 	}
 	f, failed := entry.Answer.(failure)
@@ -62,15 +63,15 @@ func (x *outbound[Q, A]) share(r *read[Q, A], entry *fallback.Entry, reply *cont
 		}
 	}
 	if failed || shared.Result.Class > classify.ClientError {
-		x.serving.mark(retriesSpent)
+		x.serving.Mark(pipeline.RetriesSpent)
 	}
 	*reply = shared
 	return true
 }
 
 func (x *outbound[Q, A]) await(flight *fallback.Flight) (fallback.SharedResult, error) {
-	limit := cmp.Or(x.backstop(), x.due-x.began)
-	ctx, cancel := context.WithDeadline(x.call.Ctx, x.engine.clock.Wall(x.began).Add(limit))
+	limit := cmp.Or(x.backstop(), x.due-x.Began)
+	ctx, cancel := context.WithDeadline(x.Call.Ctx, x.engine.Clock.Wall(x.Began).Add(limit))
 	defer cancel()
 	result := flight.Wait(ctx)
 	x.followed = true
@@ -80,14 +81,14 @@ func (x *outbound[Q, A]) await(flight *fallback.Flight) (fallback.SharedResult, 
 // wrote keeps later reads from joining those in flight, if the call may have changed
 // something. It comes before the caller hears any part of the answer.
 func (c *callState) wrote() {
-	if !c.plan.Reads() {
+	if !c.Plan.Reads() {
 		c.engine.flights.Wrote()
 	}
 }
 
 // flightKey parts the priorities where the peer sees them, and may refuse one.
 func (c *callState) flightKey(key fallback.Key) fallback.Key {
-	if c.plan.Rule.Propagate == config.On {
+	if c.Plan.Rule.Propagate == config.On {
 		key[0] ^= byte(c.priority)
 	}
 	return key
@@ -95,7 +96,7 @@ func (c *callState) flightKey(key fallback.Key) fallback.Key {
 
 // impatient reports whether the call's caller may be why it failed.
 func (c *callState) impatient(result *classify.Result) bool {
-	facts := classify.Facts{Result: *result, Bound: c.bound, Allowed: c.due - c.began, Took: c.now() - c.began}
+	facts := classify.Facts{Result: *result, Bound: c.bound, Allowed: c.due - c.Began, Took: c.Now() - c.Began}
 	return facts.Impatient()
 }
 

@@ -1,4 +1,4 @@
-package engine
+package outbound
 
 import (
 	"context"
@@ -36,12 +36,12 @@ func servesStale(rule *route.Rule) bool { return rule.Fallback != nil && rule.Fa
 
 // identify returns nil unless the call's answer may be kept.
 func (x *outbound[Q, A]) identify() *read[Q, A] {
-	rule := x.plan.Rule
+	rule := x.Plan.Rule
 	keeper, keeps := x.transport.(contract.Keeper[Q, A])
 	// The program's own code is meant to read its context, and its caller's key
 	// speaks for that, and says that it only reads.
-	reads := x.plan.Reads() || x.call.Program && rule.Reads != config.Off && !x.queues()
-	if !keeps || !reads || x.call.Stream || rule.Collapse != config.On && !servesStale(rule) {
+	reads := x.Plan.Reads() || x.Call.Program && rule.Reads != config.Off && !x.queues()
+	if !keeps || !reads || x.Call.Stream || rule.Collapse != config.On && !servesStale(rule) {
 		return nil
 	}
 	x.followed = true // A request's body can take long to read.
@@ -53,10 +53,10 @@ func (x *outbound[Q, A]) identify() *read[Q, A] {
 	}
 	r.key = key
 	x.keeping = true
-	if x.call.Resource {
+	if x.Call.Resource {
 		r.version = x.engine.answers.Version(x.resource())
 	}
-	if !x.call.Program && rule.SharedAnswers != config.On {
+	if !x.Call.Program && rule.SharedAnswers != config.On {
 		r.recorder.Start()
 		x.below = &r.recorder
 	}
@@ -65,13 +65,13 @@ func (x *outbound[Q, A]) identify() *read[Q, A] {
 
 func (x *outbound[Q, A]) fingerprint(ctx context.Context, keeper contract.Keeper[Q, A], request Q) (fallback.Key, bool) {
 	f := fallback.NewFingerprint(x.scrub.Caller)
-	shared := x.plan.Rule.SharedAnswers == config.On
+	shared := x.Plan.Rule.SharedAnswers == config.On
 	f.Add(strconv.FormatBool(shared)) // What was kept unwatched must not outlive that setting.
-	f.Add(string(x.call.Protocol))
-	f.Add(x.call.Method)
+	f.Add(string(x.Call.Protocol))
+	f.Add(x.Call.Method)
 	ok := keeper.Identify(ctx, request, f)
 	if doubt := f.Doubted(); doubt != nil && !shared {
-		x.engine.warn(x.plan, "spillway: answers are not kept, because a call option may hold a user's credentials; set "+
+		x.engine.Warn(x.Plan, "spillway: answers are not kept, because a call option may hold a user's credentials; set "+
 			"shared_answers: true if all users get the same answers", "option", doubt.String())
 		ok = false
 	}
@@ -81,7 +81,7 @@ func (x *outbound[Q, A]) fingerprint(ctx context.Context, keeper contract.Keeper
 // resource names the URL that a call reads or writes. Two that share a name only
 // drop each other's answers, so a quick hash will do.
 func (c *callState) resource() (key fallback.Key) {
-	url := [...]string{c.call.Target, c.call.Path, c.call.Query}
+	url := [...]string{c.Call.Target, c.Call.Path, c.Call.Query}
 	binary.LittleEndian.PutUint64(key[:], maphash.Comparable(c.engine.seed, url))
 	return key
 }
@@ -91,7 +91,7 @@ func (x *outbound[Q, A]) noteWrite(reply *contract.Reply[A]) {
 	if !x.keeping && reply.Rejection == nil {
 		x.wrote()
 	}
-	if x.plan.Policy.KeepsAnswers && x.call.Resource && reply.Result.Class == classify.Success && !x.plan.Reads() {
+	if x.Plan.Policy.KeepsAnswers && x.Call.Resource && reply.Result.Class == classify.Success && !x.Plan.Reads() {
 		x.engine.answers.Invalidate(x.resource())
 	}
 }
@@ -116,22 +116,22 @@ func (x *outbound[Q, A]) lead(r *read[Q, A], reply *contract.Reply[A]) {
 		x.engine.answers.Invalidate(r.key)
 	}
 	r.failed = reply.Result.Class != classify.Success
-	keeping = reply.Err == nil && (!r.failed || x.plan.Rule.Collapse == config.On && !x.impatient(&reply.Result))
+	keeping = reply.Err == nil && (!r.failed || x.Plan.Rule.Collapse == config.On && !x.impatient(&reply.Result))
 	if !keeping {
 		return
 	}
 	if sent, ok := r.keeper.AsSent(x.request, reply.Answer); ok {
-		key, ok := x.fingerprint(x.call.Ctx, r.keeper, sent)
+		key, ok := x.fingerprint(x.Call.Ctx, r.keeper, sent)
 		r.altered = !ok || key != r.key
 	}
-	e, plan := x.engine, x.plan
+	e, plan := x.engine, x.Plan
 	r.keeper.Keep(x.request, reply.Answer, func(kept contract.Kept) { r.keep(e, plan, kept) })
 }
 
-func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
+func (r *read[Q, A]) keep(e *Env, plan *route.Plan, kept contract.Kept) {
 	lookups, personal := r.recorder.Recorded()
 	if kept.Copy != nil && (personal != nil || r.altered) && plan.Rule.SharedAnswers != config.On {
-		e.warn(plan, "spillway: answers are not kept, because code below Spillway added a header or read the "+
+		e.Warn(plan, "spillway: answers are not kept, because code below Spillway added a header or read the "+
 			"call's context, and may have added a user's credentials; move it above Spillway, or set "+
 			"shared_answers: true if all users get the same answers", "context_key", fmt.Sprint(personal))
 		kept.Copy = nil
@@ -139,7 +139,7 @@ func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
 	var entry *fallback.Entry
 	if kept.Copy != nil {
 		entry = &fallback.Entry{
-			Answer: kept.Copy, Size: kept.Size, Born: e.clock.Now() - min(kept.Age, deadline.Never/2), MaxAge: kept.MaxAge,
+			Answer: kept.Copy, Size: kept.Size, Born: e.Clock.Now() - min(kept.Age, deadline.Never/2), MaxAge: kept.MaxAge,
 			Lookups: lookups, Version: r.version,
 		}
 	}
@@ -150,7 +150,7 @@ func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
 	default:
 		e.answers.Invalidate(r.key)
 		if kept.Why != "" && (entry == nil || servesStale(plan.Rule)) {
-			e.warn(plan, "spillway: answers are not kept, because "+kept.Why)
+			e.Warn(plan, "spillway: answers are not kept, because "+kept.Why)
 		}
 	}
 	if unshared := entry == nil; !r.failed && !kept.Inconclusive && plan.State.Unshared.Load() != unshared {
@@ -163,15 +163,15 @@ func (r *read[Q, A]) keep(e *Engine, plan *route.Plan, kept contract.Kept) {
 
 // recall returns the last good answer. Its Served is zero if there is none.
 func (x *outbound[Q, A]) recall(r *read[Q, A]) contract.Reply[A] {
-	if r == nil || !servesStale(x.plan.Rule) {
+	if r == nil || !servesStale(x.Plan.Rule) {
 		return contract.Reply[A]{}
 	}
 	entry := x.engine.answers.Get(r.key)
-	if entry == nil || !entry.Suits(x.call.Ctx) || entry.Version != r.version {
+	if entry == nil || !entry.Suits(x.Call.Ctx) || entry.Version != r.version {
 		return contract.Reply[A]{}
 	}
-	served := contract.Served{Kind: observe.FallbackStale, Age: max(x.now()-entry.Born, time.Nanosecond)}
-	if served.Age > x.plan.Rule.Fallback.Stale || entry.MaxAge > 0 && served.Age > entry.MaxAge {
+	served := contract.Served{Kind: observe.FallbackStale, Age: max(x.Now()-entry.Born, time.Nanosecond)}
+	if served.Age > x.Plan.Rule.Fallback.Stale || entry.MaxAge > 0 && served.Age > entry.MaxAge {
 		return contract.Reply[A]{}
 	}
 	reply := r.keeper.Restore(x.request, contract.Kept{Copy: entry.Answer}, served)
