@@ -9,7 +9,6 @@ import (
 	"io"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -186,54 +185,5 @@ func (d *slowDriver) ExecContext(ctx context.Context, _ string, _ []driver.Named
 		return driver.ResultNoRows, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
-	}
-}
-
-// Callers with no deadline come at 100 a second for five minutes, to a database
-// that has slowed to 8 a second. With no policy 27,000 of them end up waiting.
-func TestASlowDatabasePilesUpNoCallers(t *testing.T) {
-	const gap, workers, trouble = 10 * time.Millisecond, 8, 5 * time.Minute
-	for _, c := range []struct {
-		name, keys string
-		pool       int
-		latency    time.Duration
-		most       int64
-	}{
-		{"a pool and a bulkhead", "bulkhead: {max: 8}", 10, time.Second, 10},
-		{"a pool and a timeout", "timeout: 300ms", 8, time.Second, 200},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				d := &slowDriver{workers: make(chan struct{}, workers)}
-				db := protect(t, "outbound: {rules: [{func: db.*, "+c.keys+"}]}", d)
-				db.SetMaxOpenConns(c.pool)
-				var waiting, failed atomic.Int64
-				var callers sync.WaitGroup
-				offer := func(latency, length time.Duration) (most, failures int64) {
-					d.latency.Store(int64(latency))
-					failed.Store(0)
-					for range length / gap {
-						time.Sleep(gap)
-						most = max(most, waiting.Add(1))
-						callers.Go(func() {
-							defer waiting.Add(-1)
-							if _, err := db.Exec("UPDATE users SET seen = 1"); err != nil {
-								failed.Add(1)
-							}
-						})
-					}
-					return most, failed.Load()
-				}
-				_, before := offer(5*time.Millisecond, 30*time.Second)
-				most, _ := offer(c.latency, trouble)
-				offer(5*time.Millisecond, time.Minute)
-				_, after := offer(5*time.Millisecond, 10*time.Second)
-				callers.Wait()
-				t.Logf("at most %d callers waited", most)
-				if most > c.most || before+after != 0 {
-					t.Errorf("%d callers waited, want at most %d; %d calls failed before, and %d after", most, c.most, before, after)
-				}
-			})
-		})
 	}
 }

@@ -48,6 +48,7 @@ type gate struct {
 	control
 	queue queue
 	stall stall
+	trial trial
 
 	tickedAt time.Duration
 	timing   bool
@@ -104,8 +105,9 @@ func (g *gate) enter(p *Permit, r *Route, c Call, now time.Duration, notify func
 		ln = g.queue.arrive(r, c)
 	}
 	verdict := queued
+	g.trial.pooled = c.Pooled
 	switch {
-	case g.stall.refuses(g.inFlight(), c.Pooled, now):
+	case !g.trial.running && g.stall.refuses(g.inFlight(), c.Pooled, now):
 		verdict = Refused
 	case g.stall.on, g.queue.len == 0 && g.hasRoom():
 		verdict = Admitted
@@ -309,6 +311,7 @@ func (g *gate) tick(now time.Duration) {
 	g.followDemand(arrived, elapsed, now)
 	if !g.limiter.serving() {
 		g.stall.tick(g, arrived, elapsed, now)
+		g.trial.tick(g, arrived, now)
 	}
 	g.advance(now)
 	if g.phase == open && g.queue.len == 0 && !g.stall.on {

@@ -59,9 +59,12 @@ func (s *stall) finish(g *gate, took float64, now time.Duration, o Outcome) {
 			g.beginRound(probing, float64(s.most), now)
 		}
 		*s = stall{}
-	case s.on && o == Served && now-s.since > lasting*seconds(took):
-		g.owner.adopt(took, 0, now)
-		*s = stall{}
+	case s.on && o == Served:
+		g.trial.serve(took)
+		if now-s.since > lasting*seconds(took) && g.trial.passed(g, now) {
+			g.owner.adopt(took, 0, now)
+			*s = stall{}
+		}
 	}
 }
 
