@@ -10,6 +10,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/internal/wire/rpc"
 )
 
 type permit = adapter.Permit[*http.Response]
@@ -19,7 +20,7 @@ type body struct {
 	io.ReadCloser
 	request *http.Request
 	permit  permit
-	ending  *rpcEnding
+	ending  *rpc.Ending
 	slot    *atomic.Pointer[body]
 	// watched is done once the body is watched, or has no more need to be.
 	watched sync.Once
@@ -46,7 +47,7 @@ func (u upgraded) CloseWrite() error {
 }
 
 func (t *transport) hold(req *http.Request, resp *http.Response, p permit) *http.Response {
-	b := &body{ReadCloser: resp.Body, request: req, permit: p, ending: newRPCEnding(resp), original: resp, response: *resp}
+	b := &body{ReadCloser: resp.Body, request: req, permit: p, ending: rpc.Watch(resp), original: resp, response: *resp}
 	b.response.Body = b
 	if w, ok := resp.Body.(io.Writer); ok {
 		b.response.Body = upgraded{b, w}
@@ -67,14 +68,14 @@ func (b *body) watch() {
 func (b *body) Read(p []byte) (int, error) {
 	b.permit.Waiting(true)
 	n, err := b.ReadCloser.Read(p)
-	b.ending.read(b.original, p[:n], err)
+	b.ending.Saw(b.original, p[:n], err)
 	switch {
 	case err == nil:
 		b.permit.Waiting(false)
 	case b.closing.Load():
 	case errors.Is(err, io.EOF):
 		b.response.Trailer = b.original.Trailer
-		_ = b.end(b.ending.result(), nil)
+		_ = b.end(b.ending.Result(), nil)
 	default:
 		err = b.end(errorResult(b.request, err), err)
 	}
@@ -90,7 +91,7 @@ func (b *body) Close() error {
 	return b.ReadCloser.Close()
 }
 
-func (b *body) closed() { _ = b.end(b.ending.result(), nil) } // It returns the nil that it is given.
+func (b *body) closed() { _ = b.end(b.ending.Result(), nil) } // It returns the nil that it is given.
 
 func (b *body) end(result classify.Result, err error) error {
 	if !b.slot.CompareAndSwap(b, nil) {

@@ -49,7 +49,7 @@ func (*transport) Queued(_ context.Context, out outgoing) (policy.QueuedCall, er
 		call.Header["Host"] = []string{out.Host}
 	}
 	var err error
-	call.Body, err = out.body.bytes()
+	call.Body, err = out.body.Bytes()
 	return call, err
 }
 

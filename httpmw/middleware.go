@@ -7,6 +7,7 @@ import (
 
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/httpmw/internal/reqbody"
 	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
 )
@@ -38,12 +39,12 @@ type handler struct {
 	// pattern is patterns.of, bound once.
 	pattern func(adapter.Message) string
 	advice  adviceCache
-	methods rpcMethods
+	methods rpc.Methods
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	protocol := rpc.Of(r)
-	call := adapter.Call{Pattern: h.pattern, RPC: h.methods.believes(r, protocol), Preflight: isPreflight(r)}
+	call := adapter.Call{Pattern: h.pattern, RPC: h.methods.Believes(r, protocol), Preflight: isPreflight(r)}
 	describe(&call, r, r.Host)
 	describeTime(&call, r.Header)
 
@@ -69,7 +70,7 @@ func (h *handler) serveExempt(ctx context.Context, w http.ResponseWriter, r *htt
 	writer := newRPCWriter(w, r, protocol)
 	h.next.ServeHTTP(writer, inner)
 	writer.end(classify.Result{Status: http.StatusOK})
-	h.methods.learn(r, protocol, writer.served)
+	h.methods.Learn(r, protocol, writer.served)
 }
 
 // copyBack is for outer middleware, which reads the pattern from its own request,
@@ -92,19 +93,19 @@ func (h *handler) serve(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		response.rpc.admission, response.writer = admission, response.rpc
 	}
 	if admission.Shortened() && r.Body != nil && r.Body != http.NoBody {
-		response.upload = &incomingBody{ReadCloser: r.Body, ctx: ctx, writer: w}
+		response.upload = reqbody.NewIncoming(ctx, r.Body, w)
 		inner.Body = response.upload
 	}
 	result, unfinished := classify.Panicked, false
 	defer func() {
 		if response.upload != nil {
-			response.upload.release()
+			response.upload.Release()
 		}
 		h.patterns.learn(r, inner.Pattern)
 		copyBack(r, inner)
 		if response.rpc != nil {
 			result = response.rpc.end(result)
-			h.methods.learn(r, protocol, response.rpc.served)
+			h.methods.Learn(r, protocol, response.rpc.served)
 		}
 		admission.Done(result)
 		if unfinished || response.status != 0 && response.stranded() {

@@ -2,14 +2,13 @@ package httpmw
 
 import (
 	"cmp"
-	"io"
 	"net"
 	"net/http"
 	"slices"
-	"sync"
 
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/httpmw/internal/replicas"
+	"github.com/spillway/spillway/httpmw/internal/reqbody"
 	"github.com/spillway/spillway/internal/balance"
 )
 
@@ -38,64 +37,14 @@ func (t *transport) startRouter(base http.RoundTripper) {
 }
 
 // sendToReplica is the round trip of a call whose rule has replicas or failover.
-func (t *transport) sendToReplica(req *http.Request, body *requestBody, plan *balance.Plan, copied *copies) reply {
-	var lent *loan
-	if u, ok := req.Body.(*upload); ok && body.get == nil {
-		lent = &loan{body: u.ReadCloser}
-		u.ReadCloser = lent
-	}
+func (t *transport) sendToReplica(req *http.Request, body *reqbody.Outgoing, plan *balance.Plan, copied *copies) reply {
+	lent := body.Lend(req)
 	sent := t.router.Send(req, plan, isStream(req))
 	r := replyTo(req, copied, sent.Response, sent.Err)
 	r.Replica = sent.Ticket
 	if sent.Unsent && !r.CallersFault && r.Result.Status == classify.NoStatus {
 		r.Result.Unsent = true
 	}
-	if lent != nil && lent.settle(r.Result.Unsent) {
-		r.Intact = true
-		body.taken.Store(false)
-	}
+	r.Intact = lent.Settle(r.Result.Unsent)
 	return r
-}
-
-// loan is a body that can be read only once. A transport closes a body that it
-// could not send, so that is put off until it is known whether another needs it.
-type loan struct {
-	body io.ReadCloser
-
-	mu                              sync.Mutex
-	read, closed, settled, recalled bool
-}
-
-func (l *loan) Read(p []byte) (int, error) {
-	l.mu.Lock()
-	recalled := l.recalled
-	l.read = true
-	l.mu.Unlock()
-	if recalled {
-		return 0, http.ErrBodyReadAfterClose
-	}
-	return l.body.Read(p)
-}
-
-func (l *loan) Close() error {
-	l.mu.Lock()
-	l.closed = !l.read && !l.settled
-	putOff := l.closed || l.recalled
-	l.mu.Unlock()
-	if putOff {
-		return nil
-	}
-	return l.body.Close()
-}
-
-// settle takes the body back if it is wanted and untouched, and reports whether it did.
-func (l *loan) settle(wanted bool) bool {
-	l.mu.Lock()
-	l.settled, l.recalled = true, wanted && !l.read
-	recalled, owed := l.recalled, l.closed
-	l.mu.Unlock()
-	if owed && !recalled {
-		_ = l.body.Close()
-	}
-	return recalled
 }

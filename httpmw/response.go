@@ -7,9 +7,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"time"
 
 	"github.com/spillway/spillway/adapter"
+	"github.com/spillway/spillway/httpmw/internal/reqbody"
 	"github.com/spillway/spillway/internal/deadline"
 	"github.com/spillway/spillway/internal/wire/rpc"
 )
@@ -21,7 +21,7 @@ type response struct {
 	ctx       context.Context
 	admission *adapter.Admission
 	// upload is set if the request has a body and a deadline.
-	upload *incomingBody
+	upload *reqbody.Incoming
 	// rpc is writer, if the client speaks gRPC, gRPC-Web or Connect.
 	rpc *rpcWriter
 	// status is the final one, once it is written.
@@ -89,7 +89,7 @@ func (r *response) begin(status int) {
 	r.status = status
 	// The server would otherwise wait for the rest of the request before it
 	// answered. http.MaxBytesReader cannot tell it so through a wrapper.
-	r.closing = r.http1 && (r.upload.wasCut() || status == http.StatusRequestEntityTooLarge)
+	r.closing = r.http1 && (r.upload.WasCut() || status == http.StatusRequestEntityTooLarge)
 	if r.closing {
 		r.writer.Header().Set("Connection", "close")
 	}
@@ -116,7 +116,7 @@ func (r *response) breakOff() {
 		_ = conn.Close()
 		return
 	}
-	err := controller.SetWriteDeadline(longAgo)
+	err := controller.SetWriteDeadline(deadline.LongAgo)
 	if errors.Is(err, http.ErrNotSupported) && r.ctx.Value(http.ServerContextKey) != nil {
 		panic(http.ErrAbortHandler) // Middleware above us hides the connection.
 	}
@@ -125,10 +125,8 @@ func (r *response) breakOff() {
 // stranded reports whether the rest of a body that was cut could be taken for
 // the connection's next request.
 func (r *response) stranded() bool {
-	return r.http1 && !r.closing && r.status != http.StatusSwitchingProtocols && r.upload.wasCut()
+	return r.http1 && !r.closing && r.status != http.StatusSwitchingProtocols && r.upload.WasCut()
 }
-
-var longAgo = time.Unix(1, 0)
 
 // body notes the 200 that a first write implies, and returns where to write.
 func (r *response) body() io.Writer {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/spillway/spillway/adapter"
@@ -16,17 +15,9 @@ import (
 // gRPC, gRPC-Web and Connect's streams answer 200, and say how a call ended in a
 // header, a trailer or the last frame of the body.
 
-// framing returns the protocol whose status a response is judged by, or rpc.None.
-func framing(resp *http.Response) rpc.Protocol {
-	if resp.StatusCode != http.StatusOK {
-		return rpc.None
-	}
-	return rpc.OfContent(resp.Header)
-}
-
 // wholeResult classifies a response whose body and trailers have come.
 func wholeResult(resp *http.Response, body []byte) classify.Result {
-	scanner := rpc.Scanner{Protocol: framing(resp)}
+	scanner := rpc.Scanner{Protocol: rpc.Framing(resp)}
 	if scanner.Protocol == rpc.None {
 		return result(resp)
 	}
@@ -43,7 +34,7 @@ func judgeRPC(r *reply, asked rpc.Protocol, attempt *adapter.Attempt) {
 		}
 		return
 	}
-	framed := framing(resp)
+	framed := rpc.Framing(resp)
 	if framed == rpc.None {
 		return
 	}
@@ -124,43 +115,6 @@ func (b *peeked) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// rpcEnding watches a body for its status. The methods of nil are those of a plain body.
-type rpcEnding struct {
-	scanner rpc.Scanner
-	// status is atomic because Close may race a Read.
-	status atomic.Pointer[rpc.Status]
-}
-
-func newRPCEnding(resp *http.Response) *rpcEnding {
-	if p := framing(resp); p != rpc.None {
-		return &rpcEnding{scanner: rpc.Scanner{Protocol: p}}
-	}
-	return nil
-}
-
-// read takes what one Read of resp's body gave.
-func (e *rpcEnding) read(resp *http.Response, data []byte, err error) {
-	if e == nil || e.status.Load() != nil {
-		return
-	}
-	e.scanner.Scan(data)
-	if errors.Is(err, io.EOF) {
-		e.status.Store(new(e.scanner.Final(resp.Header, resp.Trailer)))
-	} else if e.scanner.Ended() {
-		e.status.Store(new(e.scanner.Final(nil, nil)))
-	}
-}
-
-// result is a success unless the body has said otherwise.
-func (e *rpcEnding) result() classify.Result {
-	if e != nil {
-		if status := e.status.Load(); status != nil {
-			return status.Result()
-		}
-	}
-	return classify.Result{}
-}
-
 // rpcFailure makes up a response that ends a call of protocol p with a code.
 func rpcFailure(req *http.Request, p rpc.Protocol, code classify.Status, message string) reply {
 	made := madeUp{header: http.Header{}}
@@ -184,15 +138,15 @@ func (m *madeUp) WriteHeader(status int) { m.status = status }
 // finalResult classifies a response that nobody else wants, and frees it.
 func finalResult(resp *http.Response) (classify.Result, error) {
 	defer resp.Body.Close()
-	if framing(resp) == rpc.None {
+	if rpc.Framing(resp) == rpc.None {
 		return result(resp), nil
 	}
-	ending, part := newRPCEnding(resp), make([]byte, drainBytes)
+	ending, part := rpc.Watch(resp), make([]byte, drainBytes)
 	for {
 		n, err := resp.Body.Read(part)
-		ending.read(resp, part[:n], err)
-		if ending.status.Load() != nil {
-			return ending.result(), nil
+		ending.Saw(resp, part[:n], err)
+		if ending.Known() {
+			return ending.Result(), nil
 		}
 		if err != nil {
 			return classify.Error(err), err

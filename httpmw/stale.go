@@ -36,7 +36,7 @@ func (t *transport) Identify(_ context.Context, out outgoing, f adapter.Fingerpr
 		f.Add(field)
 	}
 	f.AddHeaders(out.Header)
-	body, err := out.body.bytes()
+	body, err := out.body.Bytes()
 	f.AddBytes(body)
 	return err == nil
 }
@@ -146,7 +146,7 @@ func (r *recorder) whole() adapter.Kept {
 	if s.trailer.SetsCookie() {
 		return adapter.Kept{Why: caching.WhyCookie}
 	}
-	if framing(r.response) != rpc.None {
+	if rpc.Framing(r.response) != rpc.None {
 		if result := wholeResult(r.response, s.body); result.Class != classify.Success {
 			return adapter.Kept{Inconclusive: result.Class != classify.ClientError}
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/spillway/spillway/adapter"
 	"github.com/spillway/spillway/classify"
 	"github.com/spillway/spillway/httpmw/internal/replicas"
+	"github.com/spillway/spillway/httpmw/internal/reqbody"
 	"github.com/spillway/spillway/internal/match"
 	"github.com/spillway/spillway/internal/wire/rpc"
 	"github.com/spillway/spillway/policy"
@@ -77,12 +78,12 @@ type transport struct {
 type outgoing struct {
 	*http.Request
 	// body is nil if there is none.
-	body *requestBody
+	body *reqbody.Outgoing
 	rpc  rpc.Protocol
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	out := outgoing{Request: req, body: newRequestBody(req), rpc: rpc.Of(req)}
+	out := outgoing{Request: req, body: reqbody.Of(req), rpc: rpc.Of(req)}
 	host, port := match.Target(req.URL)
 	call := adapter.Call{Outlives: true, HasDefault: t.defaults != nil, ImpliedPort: port, Route: routeOf(req)}
 	describe(&call, req, host)
@@ -93,7 +94,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if out.body != nil {
 		// Trailers are written as the body is read, so attempts cannot share them.
 		call.Once = req.GetBody == nil || len(req.Trailer) > 0
-		defer out.body.closeUnsent()
+		defer out.body.CloseUnsent()
 	}
 	call.Stream = isStream(req)
 	call.RPC = out.rpc != rpc.None
@@ -122,26 +123,12 @@ func (t *transport) CloseIdleConnections() { t.router.CloseIdleConnections() }
 
 type reply = adapter.Reply[*http.Response]
 
-// smallBody is the size up to which a body in memory is sent at once, and is faster
-// left unwrapped.
-const smallBody = 64 << 10
-
 func (t *transport) Send(ctx context.Context, out outgoing, attempt adapter.Attempt) reply {
 	req := out.WithContext(ctx)
 	req.Close = req.Close || attempt.Reconnect
 	if out.body != nil {
-		inMemory := out.body.independent
-		body, err := out.body.open()
-		if err != nil {
+		if err := out.body.Attach(req, attempt.Clock); err != nil {
 			return reply{Err: err, Result: classify.Error(err), CallersFault: true}
-		}
-		req.Body = body
-		if !inMemory || req.ContentLength <= 0 || req.ContentLength > smallBody {
-			req.Body = &upload{ReadCloser: body, ctx: ctx, clock: attempt.Clock, length: req.ContentLength}
-		}
-		req.GetBody = out.body.get
-		if req.GetBody != nil && !inMemory {
-			req.GetBody = out.body.open
 		}
 	}
 
@@ -183,7 +170,7 @@ func replyTo(req *http.Request, sent *copies, resp *http.Response, err error) re
 	return reply{
 		Answer: resp, Result: result(resp), Open: resp.Body != http.NoBody,
 		Stream:       resp.ContentLength < 0 && namesEvents(resp.Header, "Content-Type"),
-		CallersFault: resp.StatusCode == http.StatusGatewayTimeout && stalled(req),
+		CallersFault: resp.StatusCode == http.StatusGatewayTimeout && reqbody.Stalled(req),
 	}
 }
 
@@ -194,7 +181,7 @@ func (t *transport) Sender(_ context.Context, out outgoing) (string, map[string]
 // Copy lets an attempt that lost a race outlive the caller's hold on its request.
 func (*transport) Copy(out outgoing) (outgoing, bool) {
 	out.Request = out.Clone(out.Context())
-	return out, out.body.share()
+	return out, out.body.Share()
 }
 
 // tell returns the request's headers with what the peer is to know of an attempt.

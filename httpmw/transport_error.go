@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/spillway/spillway/classify"
+	"github.com/spillway/spillway/httpmw/internal/reqbody"
 )
 
 // failedReply reports the facts of a round trip that ended in err.
@@ -22,7 +23,7 @@ func failedReply(req *http.Request, err error) reply {
 	// Sending a request again mends only a connection. Any other error would come
 	// again, and a proxy's or a token server's may count a wrong password each time.
 	result.Retry = result.Retry && (result.Status != classify.NoStatus || ofConnection(err))
-	callersFault := stalled(req) || unsendable(req, err)
+	callersFault := reqbody.Stalled(req) || unsendable(req, err)
 	if callersFault && result.Class == classify.Failure && proxied(req) {
 		err = requestError{err}
 	}

@@ -48,3 +48,6 @@ func Backstop(answers int, slowest time.Duration) time.Duration {
 
 // Expired reports whether ctx has ended for want of time.
 func Expired(ctx context.Context) bool { return errors.Is(ctx.Err(), context.DeadlineExceeded) }
+
+// LongAgo is a deadline that ends a connection's reading or writing at once.
+var LongAgo = time.Unix(1, 0)

@@ -1,4 +1,4 @@
-package httpmw
+package reqbody
 
 import (
 	"context"
@@ -39,8 +39,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// stalled reports whether the peer has been kept waiting for req's body.
-func stalled(req *http.Request) bool {
+// Stalled reports whether the peer has been kept waiting for req's body.
+func Stalled(req *http.Request) bool {
 	body, ok := req.Body.(*upload)
 	return ok && body.owing.Load()
 }

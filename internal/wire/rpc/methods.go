@@ -1,4 +1,4 @@
-package httpmw
+package rpc
 
 import (
 	"net/http"
@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/spillway/spillway/internal/match"
-	"github.com/spillway/spillway/internal/wire/rpc"
 )
 
 const (
@@ -16,10 +15,10 @@ const (
 	maxMethods, maxMethodPath = 4096, 512
 )
 
-// rpcMethods learns which paths a handler serves as gRPC, gRPC-Web or Connect. A
+// Methods learns which paths a handler serves as gRPC, gRPC-Web or Connect. A
 // client can call any path one of those, and must gain neither a fresh limit, nor a
 // series of metrics, nor the exemption of a health check by that.
-type rpcMethods struct {
+type Methods struct {
 	// standings is keyed by path. It is written only under mu.
 	standings sync.Map
 
@@ -37,8 +36,8 @@ const (
 	proven
 )
 
-// believes reports whether to take a request's word that it speaks p.
-func (m *rpcMethods) believes(r *http.Request, p rpc.Protocol) bool {
+// Believes reports whether to take a request's word that it speaks p.
+func (m *Methods) Believes(r *http.Request, p Protocol) bool {
 	if !mayBeMethod(r.URL.Path, p) {
 		return false
 	}
@@ -58,19 +57,19 @@ func (m *rpcMethods) believes(r *http.Request, p rpc.Protocol) bool {
 	return true
 }
 
-func mayBeMethod(path string, p rpc.Protocol) bool {
-	if p == rpc.None || len(path) > maxMethodPath || strings.Count(path, "/") != 2 {
+func mayBeMethod(path string, p Protocol) bool {
+	if p == None || len(path) > maxMethodPath || strings.Count(path, "/") != 2 {
 		return false
 	}
 	// Any handler of JSON answers as unary Connect does, which is too little proof
 	// for an exemption.
-	return p != rpc.ConnectUnary || !exempt(path)
+	return p != ConnectUnary || !exempt(path)
 }
 
 func exempt(path string) bool { return match.Exempt(strings.TrimPrefix(path, "/")) }
 
-// learn takes whether the handler answered a request in its protocol.
-func (m *rpcMethods) learn(r *http.Request, p rpc.Protocol, served bool) {
+// Learn takes whether the handler answered a request in its protocol.
+func (m *Methods) Learn(r *http.Request, p Protocol, served bool) {
 	if was, _ := m.standings.Load(r.URL.Path); was == proven || !served && was != claimed || !mayBeMethod(r.URL.Path, p) {
 		return
 	}

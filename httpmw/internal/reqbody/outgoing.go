@@ -1,4 +1,6 @@
-package httpmw
+// Package reqbody wraps the bodies of requests, so that they can be sent again, timed
+// and cut off.
+package reqbody
 
 import (
 	"bytes"
@@ -15,10 +17,10 @@ import (
 	"github.com/spillway/spillway/adapter"
 )
 
-// requestBody hands out readers of a request's body. GetBody may rewind and return
+// Outgoing hands out readers of a request's body. GetBody may rewind and return
 // the very reader that it gave before, so unless it is known not to, each reader
 // ends the last: two live ones would each get a part of the bytes.
-type requestBody struct {
+type Outgoing struct {
 	get    func() (io.ReadCloser, error)
 	length int64
 
@@ -34,12 +36,12 @@ type requestBody struct {
 	data []byte
 }
 
-// newRequestBody returns nil for a request with no body.
-func newRequestBody(req *http.Request) *requestBody {
+// Of returns nil for a request with no body.
+func Of(req *http.Request) *Outgoing {
 	if req.Body == nil || req.Body == http.NoBody {
 		return nil
 	}
-	return &requestBody{
+	return &Outgoing{
 		get: req.GetBody, length: req.ContentLength, original: req.Body, ctx: req.Context(),
 		independent: slices.Contains(snapshotters[:], codeOf(req.GetBody)),
 	}
@@ -59,7 +61,7 @@ func codeOf(get func() (io.ReadCloser, error)) uintptr { return reflect.ValueOf(
 
 // open returns a reader from the body's start. It also stands in for GetBody, which
 // net/http calls for replays of its own.
-func (b *requestBody) open() (reader io.ReadCloser, err error) {
+func (b *Outgoing) open() (reader io.ReadCloser, err error) {
 	if b.last != nil && !b.independent && !b.last.revoke(b.ctx) {
 		return nil, b.ctx.Err()
 	}
@@ -74,13 +76,33 @@ func (b *requestBody) open() (reader io.ReadCloser, err error) {
 	return b.last, nil
 }
 
+// small is the size up to which a body in memory is sent at once, and is faster left unwrapped.
+const small = 64 << 10
+
+// Attach gives one attempt's request a reader from the body's start. clock may be nil.
+func (b *Outgoing) Attach(req *http.Request, clock adapter.Clock) error {
+	inMemory := b.independent
+	reader, err := b.open()
+	if err != nil {
+		return err
+	}
+	req.Body, req.GetBody = reader, b.get
+	if !inMemory || req.ContentLength <= 0 || req.ContentLength > small {
+		req.Body = &upload{ReadCloser: reader, ctx: req.Context(), clock: clock, length: req.ContentLength}
+	}
+	if b.get != nil && !inMemory {
+		req.GetBody = b.open
+	}
+	return nil
+}
+
 var (
 	errReadOnce = errors.New("its body can be read only once")
 	errTooLarge = errors.New("its body is too large")
 )
 
-// bytes returns all of the body. Later readers are then of that copy. b may be nil.
-func (b *requestBody) bytes() ([]byte, error) {
+// Bytes returns all of the body. Later readers are then of that copy. b may be nil.
+func (b *Outgoing) Bytes() ([]byte, error) {
 	if b == nil {
 		return nil, nil
 	}
@@ -112,17 +134,17 @@ func (b *requestBody) bytes() ([]byte, error) {
 	return data, nil
 }
 
-// share makes it safe for two attempts to read the body at once, if it can. b may be nil.
-func (b *requestBody) share() bool {
+// Share makes it safe for two attempts to read the body at once, if it can. b may be nil.
+func (b *Outgoing) Share() bool {
 	if b == nil || b.independent {
 		return true
 	}
-	_, err := b.bytes()
+	_, err := b.Bytes()
 	return err == nil
 }
 
-// closeUnsent closes the body of a request that was never sent, as a RoundTripper must.
-func (b *requestBody) closeUnsent() {
+// CloseUnsent closes the body of a request that was never sent, as a RoundTripper must.
+func (b *Outgoing) CloseUnsent() {
 	if !b.taken.Swap(true) {
 		_ = b.original.Close()
 	}

@@ -1,4 +1,4 @@
-package httpmw
+package reqbody
 
 import (
 	"context"
@@ -9,9 +9,9 @@ import (
 	"github.com/spillway/spillway/internal/deadline"
 )
 
-// incomingBody is a request body that ends at the call's deadline. A handler
-// that is blocked on a stalled upload cannot heed its context.
-type incomingBody struct {
+// Incoming is a request body that ends at the call's deadline. A handler
+// that is blocked on a Stalled upload cannot heed its context.
+type Incoming struct {
 	io.ReadCloser
 	ctx    context.Context
 	writer http.ResponseWriter
@@ -22,7 +22,12 @@ type incomingBody struct {
 	reading, cut, handlerDone bool
 }
 
-func (b *incomingBody) Read(p []byte) (int, error) {
+// NewIncoming returns body, whose reading ends with ctx. w is its response's writer.
+func NewIncoming(ctx context.Context, body io.ReadCloser, w http.ResponseWriter) *Incoming {
+	return &Incoming{ReadCloser: body, ctx: ctx, writer: w}
+}
+
+func (b *Incoming) Read(p []byte) (int, error) {
 	if !b.beginRead() {
 		return 0, context.DeadlineExceeded
 	}
@@ -35,7 +40,7 @@ func (b *incomingBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *incomingBody) beginRead() bool {
+func (b *Incoming) beginRead() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if deadline.Expired(b.ctx) {
@@ -50,16 +55,16 @@ func (b *incomingBody) beginRead() bool {
 
 // interrupt touches the connection only under a Read. Once the body has been
 // read, a read deadline would cancel the connection's later requests too.
-func (b *incomingBody) interrupt() {
+func (b *Incoming) interrupt() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.reading && !b.handlerDone && deadline.Expired(b.ctx) {
-		b.cut = http.NewResponseController(b.writer).SetReadDeadline(longAgo) == nil
+		b.cut = http.NewResponseController(b.writer).SetReadDeadline(deadline.LongAgo) == nil
 	}
 }
 
-// wasCut reports whether the body was given up. b may be nil.
-func (b *incomingBody) wasCut() bool {
+// WasCut reports whether the body was given up. b may be nil.
+func (b *Incoming) WasCut() bool {
 	if b == nil {
 		return false
 	}
@@ -68,8 +73,8 @@ func (b *incomingBody) wasCut() bool {
 	return b.cut
 }
 
-// release says that the handler has returned, so that its writer is gone.
-func (b *incomingBody) release() {
+// Release says that the handler has returned, so that its writer is gone.
+func (b *Incoming) Release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.handlerDone = true; b.unwatch != nil {
