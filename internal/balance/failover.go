@@ -139,6 +139,7 @@ func (g *Group) offer(t *Ticket, need need, avoid []*replica, at time.Time) bool
 	now := at.Sub(g.origin)
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.advance(now)
 	if len(t.places) > 1 && !g.admits(need, len(avoid) == 0, now) {
 		return false
 	}

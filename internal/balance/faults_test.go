@@ -1,7 +1,9 @@
 package balance_test
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -178,6 +180,23 @@ func TestManyClientsDoNotHerd(t *testing.T) {
 		}
 		if most > 0.17 {
 			t.Errorf("one replica of ten had %.2f of the calls for a quarter of a second", most)
+		}
+	}
+}
+
+// When the client itself pauses, every replica that owes an answer has been silent.
+func TestABurstAfterAPauseDoesNotHerd(t *testing.T) {
+	const burst = 160
+	for seed := range uint64(50) {
+		w := newWorld(seed, 2000, 1, 10)
+		w.run(time.Second)
+		calls := map[balance.Conn]int{}
+		for range burst {
+			ticket, _ := balance.Pick(w.clients[0], nil, false, origin.Add(w.now+80*ms))
+			calls[ticket.Conn()]++
+		}
+		if most := slices.Max(slices.Collect(maps.Values(calls))); most > burst/6 {
+			t.Errorf("seed %d: one replica of ten had %d calls of %d", seed, most, burst)
 		}
 	}
 }

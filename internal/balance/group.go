@@ -39,6 +39,8 @@ type Group struct {
 	hasOpened bool
 	// picks is the clock of what is measured in calls, so as to hold at any rate.
 	picks uint64
+	// latest is the last pick or answer.
+	latest moment
 
 	pace     pace
 	failures failures
@@ -71,7 +73,7 @@ type replica struct {
 	// bodies, which say nothing of how busy a replica is.
 	waiting, open int
 	// heard is when it last answered, or else began to owe an answer.
-	heard time.Duration
+	heard moment
 	// pickedAt and pickedTurn are its last pick, by each clock.
 	pickedAt   time.Duration
 	pickedTurn uint64
@@ -186,7 +188,7 @@ func (g *Group) Status(at time.Time) (State, []ReplicaStatus) {
 	all := make([]ReplicaStatus, 0, len(g.members))
 	for _, r := range g.members {
 		state := r.state(r.Ready, now)
-		if state == Serving && g.slowness(r, now) >= avoided {
+		if state == Serving && g.slowness(r) >= avoided {
 			state = Slow
 		}
 		all = append(all, ReplicaStatus{

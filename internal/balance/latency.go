@@ -72,18 +72,30 @@ func (g *Group) learn(r *replica, took time.Duration, cutShort bool) {
 	s.level, s.turn = math.Exp(s.log), g.picks
 }
 
-func (r *replica) silence(now time.Duration) time.Duration {
-	if r.waiting == 0 {
-		return 0
+// moment is a time by two clocks. The awake one all but stands still while nothing
+// happens in the group, so that a pause of the client's own is no replica's silence.
+type moment struct{ wall, awake time.Duration }
+
+// advance moves the group's clocks on to an event.
+func (g *Group) advance(now time.Duration) {
+	if gap := now - g.latest.wall; gap > 0 {
+		g.latest = moment{now, g.latest.awake + min(gap, time.Duration(g.pace.bar))}
 	}
-	return now - r.heard
+}
+
+// silence is how long the replica has owed an answer without giving one.
+func (g *Group) silence(r *replica) moment {
+	if r.waiting == 0 {
+		return moment{}
+	}
+	return moment{g.latest.wall - r.heard.wall, g.latest.awake - r.heard.awake}
 }
 
 // slowness is the factor on a replica's cost: 1 up to the bar, and then steep,
 // so that a slow replica is used only once the others have queues. Silence
 // counts as latency, which shows a hung replica long before a call times out.
-func (g *Group) slowness(r *replica, now time.Duration) float64 {
-	level := max(r.speed.level, float64(r.silence(now)/silenceAllowance))
+func (g *Group) slowness(r *replica) float64 {
+	level := max(r.speed.level, float64(g.silence(r).awake/silenceAllowance))
 	if level <= g.pace.bar || g.pace.bar == 0 {
 		return 1
 	}

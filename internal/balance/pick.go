@@ -48,7 +48,7 @@ func (g *Group) choose(avoid []*replica, stream bool, now time.Duration) *replic
 		if stream {
 			load += r.open
 		}
-		slowness := g.slowness(r, now)
+		slowness := g.slowness(r)
 		cost := float64(load+1) * slowness
 		switch {
 		case g.picks < r.record.benchedUntil, now < r.warmAt && g.chance() > r.share(now):
@@ -67,7 +67,7 @@ func (g *Group) choose(avoid []*replica, stream bool, now time.Duration) *replic
 
 // neglects waits longer for a replica that owes an answer, the longer it has.
 func (g *Group) neglects(r *replica, now time.Duration) bool {
-	return now-r.pickedAt > max(neglectTime, r.silence(now)/2) &&
+	return now-r.pickedAt > max(neglectTime, g.silence(r).wall/2) &&
 		g.picks-r.pickedTurn > neglectRounds*uint64(len(g.serving))
 }
 

@@ -38,7 +38,7 @@ func (g *Group) issue(t *Ticket, r *replica, now time.Duration) {
 		r.open++
 	} else {
 		if r.waiting == 0 {
-			r.heard = now
+			r.heard = g.latest
 		}
 		r.waiting++
 	}
@@ -56,7 +56,8 @@ func (t *Ticket) Answered(at time.Time) {
 	t.open, t.took = true, max(now-t.start, 1)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	r.waiting, r.open, r.heard = r.waiting-1, r.open+1, now
+	g.advance(now)
+	r.waiting, r.open, r.heard = r.waiting-1, r.open+1, g.latest
 }
 
 // Report is what came of ending a ticket.
@@ -79,6 +80,7 @@ func (t *Ticket) End(outcome Outcome, at time.Time) (report Report) {
 	now := at.Sub(g.origin)
 	took := t.took
 	g.mu.Lock()
+	g.advance(now)
 	if t.open {
 		r.open--
 	} else {
@@ -87,7 +89,7 @@ func (t *Ticket) End(outcome Outcome, at time.Time) (report Report) {
 	}
 	cutShort := outcome == Timeout || outcome == Abandoned
 	if !cutShort && outcome != Unknown {
-		r.heard = now
+		r.heard = g.latest
 	}
 	if took > 0 && (outcome == Success || cutShort) && !r.out {
 		g.learn(r, took, cutShort)
