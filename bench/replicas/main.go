@@ -24,12 +24,15 @@ import (
 // atOnce is how many runs share the machine on real sockets.
 const atOnce = 2
 
+var listFailures bool
+
 func main() {
 	virtual := flag.Bool("virtual", false, "run in virtual time, over a network in memory")
 	all := flag.Bool("all", false, "add the cases that are not in the main table")
 	only := flag.String("only", "", "run the cases whose name matches this regular expression")
 	with := flag.String("with", "", "run the contenders whose name matches this regular expression")
 	seed := flag.Uint64("seed", 1, "seed of arrivals and failures")
+	flag.BoolVar(&listFailures, "v", false, "list each call that failed, on standard error")
 	flag.Parse()
 	cases := mainCases()
 	if *all {
@@ -93,6 +96,13 @@ func runVirtual(t *testing.T, trials []*trial) {
 
 // report prints a row for each case: the calls that failed, and the p99 of all.
 func report(trials []*trial) {
+	if listFailures {
+		for _, t := range trials {
+			for _, failure := range t.failed.all {
+				fmt.Fprintf(os.Stderr, "%s; %s; %s\n", t.scenario.name, t.contender.name, failure)
+			}
+		}
+	}
 	var out strings.Builder
 	out.WriteString("| Case |")
 	for _, c := range contenders {

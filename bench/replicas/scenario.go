@@ -20,10 +20,17 @@ type scenario struct {
 	warm, length time.Duration
 	// fault begins when the warm-up ends, and may take as long as length.
 	fault func(fleet []*replica) error
+	// stall holds the client up at the start of each second, as a busy machine does.
+	stall time.Duration
 	// countsEjections marks a fault that every balancer suffers alike.
 	countsEjections bool
 	// note, if set, adds a figure from each replica's calls in each interval.
 	note func(intervals [][]int) string
+}
+
+// resumes returns when a call that is due at a moment is made.
+func (s *scenario) resumes(moment time.Duration) time.Duration {
+	return max(moment, moment.Truncate(time.Second)+s.stall)
 }
 
 // interval is the stretch of time over which shares are taken.
@@ -83,7 +90,9 @@ func otherCases() (cases []scenario) {
 	recovery.rate, recovery.length, recovery.note = 500, outage+30*time.Second, timeToRecover
 	failing, slow := standard("50 clients, one fails", afflict(1, broken)), standard("50 clients, one is 10× slower", afflict(1, slower(10)))
 	failing.clients, failing.note, slow.clients, slow.note = 50, largestShare, 50, largestShare
-	return append(cases, restart, recovery, failing, slow)
+	stalling := standard("one fails, and the client stalls 60 ms each second", afflict(1, broken))
+	stalling.stall = 60 * time.Millisecond
+	return append(cases, stalling, restart, recovery, failing, slow)
 }
 
 // rollingRestart stops each replica gracefully, and starts it again a second later.

@@ -16,9 +16,22 @@ type trial struct {
 	contender contender
 	seed      uint64
 
-	failed, ejections atomic.Int64
-	latencies         []time.Duration
-	intervals         [][]int
+	ejections atomic.Int64
+	failed    failures
+	latencies []time.Duration
+	intervals [][]int
+}
+
+// failures are the calls that were lost.
+type failures struct {
+	mu  sync.Mutex
+	all []string
+}
+
+func (f *failures) add(at time.Duration, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.all = append(f.all, fmt.Sprintf("at %v: %v", at.Round(time.Millisecond), err))
 }
 
 func (t *trial) run(network network) error {
@@ -49,8 +62,7 @@ func (t *trial) run(network network) error {
 
 	random := rand.New(rand.NewPCG(t.seed, 0))
 	var calls, background sync.WaitGroup
-	var failedEarly atomic.Int64
-	t.offer(clients, random, s.warm, &calls, &failedEarly)
+	t.offer(clients, random, s.warm, &calls, new(failures))
 	var faultErr error
 	background.Go(func() { faultErr = s.fault(fleet) })
 	background.Go(func() { t.watch(fleet) })
@@ -62,7 +74,7 @@ func (t *trial) run(network network) error {
 
 // offer starts calls at random moments, whatever becomes of earlier ones. It
 // returns their latencies, which are known when the calls have ended.
-func (t *trial) offer(clients []client, random *rand.Rand, length time.Duration, calls *sync.WaitGroup, failed *atomic.Int64) []time.Duration {
+func (t *trial) offer(clients []client, random *rand.Rand, length time.Duration, calls *sync.WaitGroup, failed *failures) []time.Duration {
 	moments := make([]time.Duration, int(t.scenario.rate*length.Seconds()))
 	for i := range moments {
 		moments[i] = time.Duration(random.Int64N(int64(length)))
@@ -71,14 +83,14 @@ func (t *trial) offer(clients []client, random *rand.Rand, length time.Duration,
 	latencies := make([]time.Duration, len(moments))
 	start := time.Now()
 	for i, moment := range moments {
-		time.Sleep(moment - time.Since(start))
+		time.Sleep(t.scenario.resumes(moment) - time.Since(start))
 		c := clients[random.IntN(len(clients))]
 		calls.Go(func() {
 			began := time.Now()
 			ctx, cancel := context.WithTimeout(context.Background(), deadline)
 			defer cancel()
-			if c.call(ctx) != nil {
-				failed.Add(1)
+			if err := c.call(ctx); err != nil {
+				failed.add(moment, err)
 			}
 			latencies[i] = time.Since(began)
 		})
@@ -106,7 +118,7 @@ func (t *trial) figures() string {
 		return fmt.Sprintf("%d ejected", t.ejections.Load())
 	}
 	slices.Sort(t.latencies)
-	text := fmt.Sprintf("%d, %d ms", t.failed.Load(), t.latencies[len(t.latencies)*99/100].Round(time.Millisecond).Milliseconds())
+	text := fmt.Sprintf("%d, %d ms", len(t.failed.all), t.latencies[len(t.latencies)*99/100].Round(time.Millisecond).Milliseconds())
 	if t.scenario.note != nil {
 		text += ", " + t.scenario.note(t.intervals)
 	}
