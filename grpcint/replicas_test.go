@@ -338,6 +338,25 @@ func TestFailover(t *testing.T) {
 	})
 }
 
+func TestFailoverFromAPlaceThatIsGoneOrHung(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault func(*cluster)
+		lost  int
+	}{
+		"has no address": {func(c *cluster) { c.names.InitialState(resolver.State{}) }, 0},
+		// The calls of one deadline are sent before the first of them fails.
+		"hangs": {func(c *cluster) { hang(c.all[0]); hang(c.all[1]); hang(c.all[2]) }, 70},
+	} {
+		inCluster(t, "failover: eu:1", func(t *testing.T, in *cluster) {
+			second := in.add("eu:1")
+			c.fault(in)
+			if failed := in.failures(500); failed > c.lost || int(second.calls.Load()) != 500-failed {
+				t.Errorf("from a place that %s: %d calls failed, and the second had %d", name, failed, second.calls.Load())
+			}
+		})
+	}
+}
+
 func TestFailoverOverTLSUsesEachPlacesName(t *testing.T) {
 	issuer := httptest.NewTLSServer(nil) // Its certificate is for example.com and *.example.com.
 	issuer.Close()
