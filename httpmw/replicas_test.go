@@ -21,6 +21,7 @@ import (
 
 	"github.com/spillway/spillway/httpmw"
 	"github.com/spillway/spillway/policy"
+	"github.com/spillway/spillway/policy/policytest"
 )
 
 // instance is a server on loopback that answers with its status, and counts.
@@ -307,6 +308,41 @@ func TestFailover(t *testing.T) {
 	first.status.Store(http.StatusOK)
 	first.calls.Store(0)
 	c.until("calls to come back", "http://example.com/", func() bool { return first.calls.Load() > 5 })
+}
+
+// A queue gives a write a key, with which net/http sends it again if it loses the
+// connection. That the second dial is refused does not show that the write never left.
+func TestAWriteThatArrivedIsNotDeniedByTheNextPlace(t *testing.T) {
+	first := httptest.NewUnstartedServer(nil)
+	first.Config.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodDelete {
+			_ = first.Listener.Close()
+			panic(http.ErrAbortHandler)
+		}
+	})
+	first.Start()
+	defer first.Close()
+	second, _ := instances(t, 1, plain)
+	second[0].status.Store(http.StatusNotFound)
+	engine, err := policy.New(ruleFor(t, "failover: http://eu.test, fallback: {queue: on}"),
+		policy.WithSpool(new(policytest.Spool)), policy.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer engine.Close()
+	names := map[string]string{"example.com:80": first.Listener.Addr().String(), "eu.test:80": second[0].address()}
+	c := &routed{t: t, Client: &http.Client{Transport: httpmw.Transport(engine, &http.Transport{DialContext: localDialer(names)})}}
+	defer c.CloseIdleConnections()
+	c.call(http.MethodGet, "http://example.com/1")
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodDelete, "http://example.com/1", nil)
+	resp, err := c.Do(req)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusAccepted {
+		t.Errorf("a write that may have been applied got %s", resp.Status)
+	}
 }
 
 func TestAReplicaThatLeavesThePolicyLosesItsConnections(t *testing.T) {

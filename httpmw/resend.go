@@ -25,3 +25,6 @@ func countCopies(req *http.Request) (*http.Request, *copies) {
 func (c *copies) inDoubt(resp *http.Response) bool {
 	return c != nil && c.sent.Load() > 1 && resp.ProtoMajor == 1 && resp.StatusCode >= http.StatusBadRequest
 }
+
+// left reports whether a copy was sent, though the dial for the next may have failed.
+func (c *copies) left() bool { return c != nil && c.sent.Load() > 0 }

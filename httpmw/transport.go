@@ -162,7 +162,9 @@ func replyTo(req *http.Request, sent *copies, resp *http.Response, err error) re
 		err = errResent
 	}
 	if err != nil {
-		return failedReply(req, err)
+		r := failedReply(req, err)
+		r.Result.Unsent = r.Result.Unsent && !sent.left()
+		return r
 	}
 	if resp.Body == nil {
 		resp.Body = http.NoBody
