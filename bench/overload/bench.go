@@ -30,7 +30,8 @@ func newBench(seed uint64) *bench {
 
 // A call is planned before the run and filled in by it.
 type call struct {
-	route     route
+	// flow is its place in the scenario's flows.
+	flow      int
 	due, work time.Duration
 	outcome   outcome
 	// latency counts from when the call was due, however late it left.
@@ -51,6 +52,7 @@ func (b *bench) run(ctx context.Context, s scenario, g guard) (*trial, error) {
 	defer server.stop()
 
 	var group errgroup.Group
+	flows := s.flows()
 	began, at := time.Now(), time.Duration(0)
 	for _, st := range s.stages {
 		if from := at; st.pause > 0 {
@@ -68,7 +70,7 @@ func (b *bench) run(ctx context.Context, s scenario, g guard) (*trial, error) {
 		group.Go(func() error {
 			ctx, cancel := context.WithDeadline(ctx, due.Add(s.deadline))
 			defer cancel()
-			c.outcome = server.send(ctx, c.route, c.work)
+			c.outcome = server.clientFor(flows[c.flow]).send(ctx, flows[c.flow].route, c.work)
 			if c.latency = time.Since(due); c.outcome == served && c.latency > s.deadline {
 				c.outcome = failed
 			}
@@ -87,17 +89,16 @@ func plan(s scenario, capacity float64, seed uint64) []call {
 	var calls []call
 	var from time.Duration
 	for _, st := range s.stages {
-		arrive := func(to route, load float64) {
-			gap := func() float64 { return r.ExpFloat64() * float64(burst) / (load * capacity) }
+		for i, f := range s.flows() {
+			w, perSecond := f.workload(s), f.loadIn(st)*f.capacity(capacity)
+			gap := func() float64 { return r.ExpFloat64() * float64(burst) / perSecond }
 			for at := gap(); at < st.length.Seconds(); at += gap() {
 				for range burst {
-					work := float64(s.workload.draw(r)) * max(st.slowdown, 1)
-					calls = append(calls, call{route: to, due: from + time.Duration(at*float64(sec)), work: time.Duration(work)})
+					work := float64(w.draw(r)) * max(st.slowdown, 1)
+					calls = append(calls, call{flow: i, due: from + time.Duration(at*float64(sec)), work: time.Duration(work)})
 				}
 			}
 		}
-		arrive(ordinaryRoute, st.load)
-		arrive(criticalRoute, s.critical)
 		from += st.length
 	}
 	slices.SortStableFunc(calls, func(a, b call) int { return cmp.Compare(a.due, b.due) })
@@ -105,11 +106,15 @@ func plan(s scenario, capacity float64, seed uint64) []call {
 }
 
 // capacity is the calls a second that an unguarded server answers when its
-// callers keep it just busy, with every call taking the mean time. It is
+// callers keep it just busy, with every call taking the mean time. A CPU's is
 // measured for each scenario, because a shared machine's speed drifts.
 func (b *bench) capacity(ctx context.Context, s scenario) (float64, error) {
 	w := s.workload
-	if known := cmp.Or(w.rate, b.capacities[s.name]); known > 0 {
+	key := s.name
+	if w.cores == 0 {
+		key = w.name
+	}
+	if known := cmp.Or(w.rate, b.capacities[key]); known > 0 {
 		return known, nil
 	}
 	server, err := start(ctx, s, unguarded, b.speed)
@@ -140,6 +145,6 @@ func (b *bench) capacity(ctx context.Context, s scenario) (float64, error) {
 	if answers.Load() == 0 {
 		return 0, errors.New("the unguarded server answered nothing")
 	}
-	b.capacities[s.name] = float64(answers.Load()) / length.Seconds()
-	return b.capacities[s.name], nil
+	b.capacities[key] = float64(answers.Load()) / length.Seconds()
+	return b.capacities[key], nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -32,20 +33,25 @@ type client struct {
 	sent atomic.Int64
 }
 
-func dial(s scenario, g guard, address string) (*client, error) {
-	if s.transport == overGRPC {
-		return dialGRPC(address)
+// dial connects from an address on loopback, or from the usual one if that is nil.
+func dial(s scenario, g guard, from net.IP, address string) (*client, error) {
+	dialer := new(net.Dialer)
+	if from != nil {
+		dialer.LocalAddr = &net.TCPAddr{IP: from}
 	}
-	return dialHTTP(address, s.workload.straggles && g == spillway)
+	if s.transport == overGRPC {
+		return dialGRPC(dialer, address)
+	}
+	return dialHTTP(dialer, address, s.workload.straggles && g == spillway)
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-func dialHTTP(address string, hedged bool) (c *client, err error) {
+func dialHTTP(dialer *net.Dialer, address string, hedged bool) (c *client, err error) {
 	// The connections end with the server's process.
-	base := &http.Transport{MaxIdleConnsPerHost: 10_000}
+	base := &http.Transport{DialContext: dialer.DialContext, MaxIdleConnsPerHost: 10_000}
 	c = &client{close: func() error { return nil }}
 	var transport http.RoundTripper = roundTripper(func(r *http.Request) (*http.Response, error) {
 		c.sent.Add(1)
@@ -78,8 +84,11 @@ func dialHTTP(address string, hedged bool) (c *client, err error) {
 	return c, err
 }
 
-func dialGRPC(address string) (*client, error) {
-	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+func dialGRPC(dialer *net.Dialer, address string) (*client, error) {
+	connect := func(ctx context.Context, address string) (net.Conn, error) {
+		return dialer.DialContext(ctx, "tcp", address)
+	}
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithContextDialer(connect))
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +96,7 @@ func dialGRPC(address string) (*client, error) {
 		switch status.Code(conn.Invoke(ctx, string(r), durationpb.New(work), new(emptypb.Empty))) {
 		case codes.OK:
 			return served
-		case codes.Unavailable:
+		case codes.Unavailable, codes.ResourceExhausted, codes.Unknown: // Each guard refuses in its own way.
 			return refused
 		}
 		return failed

@@ -22,31 +22,50 @@ type trial struct {
 	sent     int
 }
 
-// A row holds the figures of one stage, for one route.
+// onset is the start of an overload, which the later figures leave out.
+const onset = 2 * sec
+
+// A row holds the figures of one flow over one whole stage.
 type row struct {
 	Scenario string  `json:"scenario"`
 	Guard    guard   `json:"guard"`
-	Critical bool    `json:"critical,omitempty"`
+	Flow     string  `json:"flow,omitempty"`
 	Load     float64 `json:"load"`
 	Capacity float64 `json:"capacity_per_second"`
 	Offered  int     `json:"offered"`
 	Served   int     `json:"served"`
 	Refused  int     `json:"refused"`
-	// Goodput is the answers within the deadline, as a percentage of capacity.
-	Goodput float64 `json:"goodput_percent"`
-	// P99 is of those answers.
-	P99 float64 `json:"p99_ms"`
+	figures
+	// Later is the figures of an overload after its onset.
+	Later figures `json:"later,omitzero"`
 	// Settled is how far into an overload the figures became steady and good.
 	Settled *float64 `json:"settled_seconds,omitempty"`
 	// Extra is the requests sent beyond one for each call, as a percentage.
 	Extra float64 `json:"extra_percent,omitempty"`
 }
 
-func (t *trial) measure(to route, from, until time.Duration) row {
-	r := row{Scenario: t.name, Guard: t.guard, Critical: to == criticalRoute, Capacity: tenths(t.capacity)}
+type figures struct {
+	// Goodput is the answers that came in the interval and within their deadline, as
+	// a percentage of capacity. A backlog that is cleared afterwards adds nothing.
+	Goodput float64 `json:"goodput_percent"`
+	// P99 is of the calls that were due in the interval, and were served.
+	P99 float64 `json:"p99_ms"`
+}
+
+func (t *trial) measure(flow int, from, until time.Duration) row {
+	f := t.flows()[flow]
+	r := row{Scenario: t.name, Guard: t.guard, Flow: f.name, Capacity: tenths(f.capacity(t.capacity))}
+	within := func(at time.Duration) bool { return at >= from && at < until }
 	var latencies []time.Duration
+	answers := 0
 	for _, c := range t.calls {
-		if c.route != to || c.due < from || c.due >= until {
+		if c.flow != flow {
+			continue
+		}
+		if c.outcome == served && within(c.due+c.latency) {
+			answers++
+		}
+		if !within(c.due) {
 			continue
 		}
 		r.Offered++
@@ -58,7 +77,7 @@ func (t *trial) measure(to route, from, until time.Duration) row {
 		}
 	}
 	r.Served = len(latencies)
-	r.Goodput = tenths(100 * float64(r.Served) / (until - from).Seconds() / t.capacity)
+	r.Goodput = tenths(100 * float64(answers) / (until - from).Seconds() / r.Capacity)
 	if slices.Sort(latencies); r.Served > 0 {
 		r.P99 = tenths(float64(latencies[r.Served*99/100]) / float64(ms))
 	}
@@ -67,36 +86,35 @@ func (t *trial) measure(to route, from, until time.Duration) row {
 
 func (t *trial) rows() []row {
 	var rows []row
-	var from time.Duration
+	var until time.Duration
 	for _, st := range t.stages {
-		until := from + st.length
-		if st.load > 0 {
-			r := t.measure(ordinaryRoute, from+st.skip, until)
-			r.Load = st.load
-			if st.load > 1 && t.workload.rate == 0 && t.critical == 0 {
-				r.Settled = t.settled(from, until, r.P99)
+		from := until
+		until += st.length
+		if st.warmUp || st.load == 0 {
+			continue
+		}
+		for i, f := range t.flows() {
+			r := t.measure(i, from, until)
+			r.Load = f.loadIn(st)
+			if r.Load > 1 && f.workload(t.scenario).rate == 0 && st.length > onset {
+				r.Later = t.measure(i, from+onset, until).figures
+				r.Settled = t.settled(i, from, until, r.Later.P99)
 			}
 			if t.workload.straggles {
 				r.Extra = tenths(100 * float64(t.sent-len(t.calls)) / float64(len(t.calls)))
 			}
 			rows = append(rows, r)
 		}
-		if st.load > 0 && t.critical > 0 {
-			r := t.measure(criticalRoute, from+st.skip, until)
-			r.Load = t.critical
-			rows = append(rows, r)
-		}
-		from = until
 	}
 	return rows
 }
 
 // settled returns the time from which every second of a stage has 85% goodput,
 // and a p99 within one and a half times its last. It is nil if none does.
-func (t *trial) settled(from, until time.Duration, p99 float64) *float64 {
+func (t *trial) settled(flow int, from, until time.Duration, p99 float64) *float64 {
 	var since *float64
 	for at := until - sec; at >= from; at -= 100 * ms {
-		if r := t.measure(ordinaryRoute, at, at+sec); r.Goodput < 85 || r.P99 > 1.5*p99 {
+		if r := t.measure(flow, at, at+sec); r.Goodput < 85 || r.P99 > 1.5*p99 {
 			break
 		}
 		since = new(tenths((at - from).Seconds()))
@@ -108,7 +126,7 @@ func (t *trial) trace() []row {
 	const step = 250 * ms
 	var rows []row
 	for at := time.Duration(0); at < t.length(); at += step {
-		r := t.measure(ordinaryRoute, at, at+step)
+		r := t.measure(0, at, at+step)
 		r.Scenario, r.Load = fmt.Sprintf("  at %v", at), tenths(float64(r.Offered)/step.Seconds()/t.capacity)
 		rows = append(rows, r)
 	}
@@ -121,19 +139,23 @@ func printRows(rows []row) {
 	for _, r := range rows {
 		fmt.Printf("%-30s %-18s %4g× of %4.0f/s  goodput %5.1f%%  p99 %6.1f ms  served %d and refused %d of %d",
 			r.Scenario, r.Guard, r.Load, r.Capacity, r.Goodput, r.P99, r.Served, r.Refused, r.Offered)
-		switch {
-		case r.Critical:
-			fmt.Print(" critical calls")
-		case r.Settled != nil:
-			fmt.Printf(", settled in %g s", *r.Settled)
-		case r.Extra > 0:
-			fmt.Printf(", %g%% more requests", r.Extra)
+		if r.Flow != "" {
+			fmt.Printf(" (%s)", r.Flow)
+		}
+		if r.Later != (figures{}) {
+			fmt.Printf("; after %v, %.1f%% and %.1f ms", onset, r.Later.Goodput, r.Later.P99)
+		}
+		if r.Settled != nil {
+			fmt.Printf("; settled in %g s", *r.Settled)
+		}
+		if r.Extra > 0 {
+			fmt.Printf("; %g%% more requests", r.Extra)
 		}
 		fmt.Println()
 	}
 }
 
-const resultsFormat = 1
+const resultsFormat = 2
 
 type results struct {
 	Format int   `json:"format"`

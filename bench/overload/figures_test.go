@@ -15,9 +15,9 @@ func TestAPlanOffersItsLoad(t *testing.T) {
 }
 
 func TestFiguresCountOnlyAnswers(t *testing.T) {
-	tr := trial{scenario: scenario{stages: []stage{{load: 2, length: 5 * sec, skip: 3 * sec}}}, capacity: 500}
+	tr := trial{scenario: scenario{stages: []stage{{load: 2, length: 5 * sec}}}, capacity: 500}
 	for due := 0 * ms; due < 5*sec; due += ms {
-		c := call{route: ordinaryRoute, due: due, outcome: served, latency: 30 * ms}
+		c := call{due: due, outcome: served, latency: 30 * ms}
 		if due%(2*ms) == 0 {
 			c.outcome, c.latency = refused, ms
 		} else if due < 1500*ms {
@@ -26,8 +26,9 @@ func TestFiguresCountOnlyAnswers(t *testing.T) {
 		tr.calls = append(tr.calls, c)
 	}
 	r := tr.rows()[0]
-	if r.Goodput != 100 || r.P99 != 30 || r.Refused != 1000 || r.Settled == nil || *r.Settled != 1.5 {
-		t.Errorf("row = %+v, want 100%% at 30 ms, 1000 refused, settled in 1.5 s", r)
+	// The answers to the last 30 ms of calls come after the stage.
+	if r.figures != (figures{99.4, 400}) || r.Later != (figures{100, 30}) || r.Refused != 2500 || r.Settled == nil || *r.Settled != 1.5 {
+		t.Errorf("row = %+v, want 99.4%% at 400 ms, then 100%% at 30 ms, 2500 refused, settled in 1.5 s", r)
 	}
 }
 

@@ -1,12 +1,13 @@
 package main
 
 import (
-	"fmt"
 	"net/http"
 
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/failsafe-go/failsafe-go/failsafegrpc"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
 	"github.com/platinummonkey/go-concurrency-limits/core"
+	limitsgrpc "github.com/platinummonkey/go-concurrency-limits/grpc"
 	"github.com/platinummonkey/go-concurrency-limits/limit"
 	"github.com/platinummonkey/go-concurrency-limits/limiter"
 	"github.com/platinummonkey/go-concurrency-limits/strategy"
@@ -39,10 +40,12 @@ func (g guard) serverOptions(s scenario) ([]grpc.ServerOption, error) {
 	switch g {
 	case spillway:
 		return spillwayOptions(s)
-	case unguarded:
-		return nil, nil
+	case failsafeGo:
+		return []grpc.ServerOption{grpc.UnaryInterceptor(failsafegrpc.NewUnaryServerInterceptor(adaptivelimiter.NewWithDefaults[any]()))}, nil
+	case concurrencyLimits:
+		return []grpc.ServerOption{grpc.UnaryInterceptor(limitsgrpc.UnaryServerInterceptor())}, nil
 	}
-	return nil, fmt.Errorf("%s is measured over HTTP only", g)
+	return nil, nil
 }
 
 // vegasHandler uses the limiter that the library's gRPC interceptor defaults to.

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"regexp"
-	"slices"
 
 	"github.com/alecthomas/kong"
 )
@@ -24,7 +23,7 @@ type commands struct {
 
 type runCommand struct {
 	Only    *regexp.Regexp `help:"Run the scenarios whose name matches." default:"."`
-	Guards  []guard        `help:"Run only these of each scenario's guards." enum:"spillway,failsafe-go,concurrency-limits,none"`
+	Guards  []guard        `help:"Run these guards, in place of each scenario's own." enum:"spillway,failsafe-go,concurrency-limits,none"`
 	Seed    uint64         `help:"Seed of arrivals and service times." default:"1"`
 	Results string         `help:"File in which the new figures replace the old." default:"overload/results.json"`
 	Trace   bool           `help:"Also print every quarter of a second."`
@@ -36,10 +35,13 @@ func (c *runCommand) Run(ctx context.Context) error {
 	}
 	b, ran := newBench(c.Seed), false
 	for _, s := range scenarios() {
+		if !c.Only.MatchString(s.name) {
+			continue
+		}
+		if len(c.Guards) > 0 {
+			s.guards = c.Guards
+		}
 		for _, g := range s.guards {
-			if !c.Only.MatchString(s.name) || len(c.Guards) > 0 && !slices.Contains(c.Guards, g) {
-				continue
-			}
 			t, err := b.run(ctx, s, g)
 			if err != nil {
 				return fmt.Errorf("%s with %s: %w", s.name, g, err)
@@ -56,7 +58,7 @@ func (c *runCommand) Run(ctx context.Context) error {
 		}
 	}
 	if !ran {
-		return fmt.Errorf("no scenario matches --only=%s with those guards; the list command shows them", c.Only)
+		return fmt.Errorf("no scenario matches --only=%s; the list command shows them", c.Only)
 	}
 	return nil
 }

@@ -2,8 +2,11 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"image/color"
+	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 	"gonum.org/v1/plot"
@@ -27,8 +30,8 @@ func (c *plotCommand) Run() error {
 	panels := make([][]*plot.Plot, 2)
 	var legend plot.Legend
 	for _, column := range []struct{ scenario, title string }{
-		{"sweep/pool/http", "Pool-bound: 8 slots × 20 ms"},
-		{"sweep/cpu/http", "CPU-bound: 2 ms on one core"},
+		{"/pool/http", "Pool-bound: 8 slots × 20 ms"},
+		{"/cpu/http", "CPU-bound: 2 ms on one core"},
 	} {
 		goodput, err := panel(rows, column.scenario, func(r row) (float64, bool) { return r.Goodput, true })
 		if err != nil {
@@ -84,13 +87,14 @@ func panel(rows []row, scenario string, value func(row) (y float64, ok bool)) (*
 	} {
 		var xys plotter.XYs
 		for _, r := range rows {
-			if y, ok := value(r); ok && r.Scenario == scenario && r.Guard == series.guard {
+			if y, ok := value(r); ok && strings.HasPrefix(r.Scenario, "step-") && strings.HasSuffix(r.Scenario, scenario) && r.Guard == series.guard {
 				xys = append(xys, plotter.XY{X: r.Load, Y: y})
 			}
 		}
 		if xys == nil {
-			return nil, fmt.Errorf("no figures for %s with %s: run it first", scenario, series.guard)
+			return nil, fmt.Errorf("no figures for step-*%s with %s: run them first", scenario, series.guard)
 		}
+		slices.SortFunc(xys, func(a, b plotter.XY) int { return cmp.Compare(a.X, b.X) })
 		line, points, err := plotter.NewLinePoints(xys)
 		if err != nil {
 			return nil, err
@@ -103,7 +107,7 @@ func panel(rows []row, scenario string, value func(row) (y float64, ok bool)) (*
 		p.Add(line, points)
 		p.Legend.Add(string(series.guard), line, points)
 	}
-	p.X.Scale, p.X.Tick.Marker = plot.LogScale{}, ticks("%g×", 0.5, 1, 2, 5, 10)
+	p.X.Scale, p.X.Tick.Marker = plot.LogScale{}, ticks("%g×", 1.1, 1.3, 2, 5, 10)
 	return p, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -16,6 +17,8 @@ import (
 // A process is a running server and a client of it.
 type process struct {
 	*client
+	// other has an address of its own.
+	other   *client
 	command *exec.Cmd
 	stdin   io.Closer
 }
@@ -50,13 +53,23 @@ func start(ctx context.Context, s scenario, g guard, speed float64) (*process, e
 	}
 	var address string
 	if _, err = fmt.Fscanln(stdout, &address); err == nil {
-		p.client, err = dial(s, g, address)
+		p.client, err = dial(s, g, nil, address)
+	}
+	if err == nil {
+		p.other, err = dial(s, g, net.IPv4(127, 0, 0, 2), address)
 	}
 	if err != nil {
 		p.kill()
 		return nil, fmt.Errorf("starting the server: %w", err)
 	}
 	return p, nil
+}
+
+func (p *process) clientFor(f flow) *client {
+	if f.otherClient {
+		return p.other
+	}
+	return p.client
 }
 
 // pause stops every thread of the server, as a collector's pause does.
@@ -67,7 +80,7 @@ func (p *process) pause(d time.Duration) error {
 }
 
 func (p *process) stop() {
-	_ = p.close()
+	_ = errors.Join(p.close(), p.other.close())
 	p.kill()
 }
 

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -29,6 +32,14 @@ type workload struct {
 	straggles bool
 }
 
+// nominal is the calls a second that it could serve if they cost nothing else.
+func (w workload) nominal() float64 {
+	if w.rate > 0 {
+		return w.rate
+	}
+	return float64(w.slots+w.cores) / w.service.Seconds()
+}
+
 func (w workload) draw(r *rand.Rand) time.Duration {
 	if w.mix != nil {
 		return w.mix[r.IntN(len(w.mix))]
@@ -41,12 +52,47 @@ type stage struct {
 	// load is the calls offered, as a multiple of capacity.
 	load   float64
 	length time.Duration
-	// skip is the start of the stage that its figures leave out.
-	skip time.Duration
+	// warmUp leaves the stage out of the figures.
+	warmUp bool
 	// slowdown multiplies service times.
 	slowdown float64
 	// pause stops the server for so long as the stage begins.
 	pause time.Duration
+}
+
+// A flow is calls that go on beside the stages' own, from the first stage to the last.
+type flow struct {
+	name  string
+	route route
+	// load is a multiple of the capacity of its bottleneck. Over 1, it is halfLoad
+	// during a warm-up.
+	load float64
+	// own is its bottleneck, if that is not the scenario's.
+	own *workload
+	// otherClient sends it from another address.
+	otherClient bool
+}
+
+const halfLoad = 0.5
+
+// flows begins with the stages' own calls.
+func (s scenario) flows() []flow { return append([]flow{{route: ordinaryRoute}}, s.beside...) }
+
+func (f flow) workload(s scenario) workload { return *cmp.Or(f.own, &s.workload) }
+
+// capacity takes that of the scenario's bottleneck.
+func (f flow) capacity(shared float64) float64 {
+	if f.own != nil {
+		return f.own.nominal()
+	}
+	return shared
+}
+
+func (f flow) loadIn(st stage) float64 {
+	if st.warmUp && f.load > 1 {
+		return halfLoad
+	}
+	return cmp.Or(f.load, st.load)
 }
 
 type transport string
@@ -63,8 +109,7 @@ type scenario struct {
 	transport transport
 	stages    []stage
 	guards    []guard
-	// critical is a load of critical calls. It makes the stages' calls low.
-	critical float64
+	beside    []flow
 	// burst is the calls that arrive together.
 	burst int
 	// deadline is 500 ms unless set.
@@ -96,30 +141,42 @@ func scenarios() []scenario {
 		all = append(all, s)
 	}
 
-	stairs := []stage{
-		{load: 0.5, length: 1500 * ms}, {load: 0.9, length: 1500 * ms},
-		{load: 2, length: 6 * sec, skip: 2 * sec}, {load: 5, length: 3500 * ms, skip: 500 * ms}, {load: 10, length: 3500 * ms, skip: 500 * ms},
-	}
-	cold := []stage{{load: 5, length: 5 * sec, skip: 2 * sec}}
-	step := []stage{{load: 0.5, length: 2 * sec}, cold[0]}
-	for _, w := range []workload{pool, cpu} {
-		add("sweep", w, overHTTP, scenario{stages: stairs, guards: []guard{spillway, failsafeGo, concurrencyLimits, unguarded}})
-		add("sweep", w, overGRPC, scenario{stages: stairs})
-		for _, t := range []transport{overHTTP, overGRPC} {
-			add("cold", w, t, scenario{stages: cold})
-			add("step", w, t, scenario{stages: step})
-			add("priority", w, t, scenario{stages: []stage{{length: sec}, {load: 5, length: 2 * sec}, {load: 5, length: 4 * sec}}, critical: 0.5})
+	peers := []guard{spillway, failsafeGo, concurrencyLimits}
+	warmUp := stage{load: halfLoad, length: sec, warmUp: true}
+	step := func(load float64) []stage {
+		if load < 2 { // A queue takes longer to build.
+			return []stage{warmUp, {load: load, length: 6 * sec}}
 		}
+		return []stage{warmUp, {load: load, length: 4 * sec}}
 	}
-	add("long-step", pool, overHTTP, scenario{
-		stages: []stage{{load: 0.5, length: 3 * sec}, {load: 5, length: 30 * sec, skip: 25 * sec}},
-		guards: []guard{spillway, failsafeGo, concurrencyLimits},
-	})
+	for _, t := range []transport{overHTTP, overGRPC} {
+		for _, w := range []workload{pool, cpu} {
+			for _, load := range []float64{1.1, 1.3, 2, 5, 10} {
+				s := scenario{stages: step(load), guards: peers}
+				switch {
+				case load < 2 && w.cores > 0:
+					continue
+				case t == overHTTP && load >= 2:
+					s.guards = append(slices.Clone(peers), unguarded)
+				case t == overGRPC && load != 1.3 && load != 5:
+					s.guards = nil
+				}
+				add(fmt.Sprintf("step-%gx", load), w, t, s)
+			}
+			add("cold-5x", w, t, scenario{stages: step(5)[1:]})
+			add("priority", w, t, scenario{stages: step(5), beside: []flow{{name: "critical", route: criticalRoute, load: halfLoad}}})
+		}
+		add("cold-10x", pool, t, scenario{stages: step(10)[1:]})
+		add("fair", pool, t, scenario{stages: step(5), beside: []flow{{name: "other client", route: ordinaryRoute, load: 0.4, otherClient: true}}})
+		add("routes", pool, t, scenario{stages: step(5), beside: []flow{
+			{name: "second pool", route: secondRoute, load: 3, own: &workload{slots: 4, service: 50 * ms}},
+			{name: "healthy", route: healthyRoute, load: 1, own: &workload{service: 10 * ms, sigma: 0.5, rate: 200}},
+		}})
+	}
 	add("hedge", workload{name: "stragglers", service: 10 * ms, rate: 500, straggles: true}, overHTTP,
-		scenario{stages: []stage{{load: 1, length: 5 * sec, skip: sec}}, guards: []guard{spillway, unguarded}})
+		scenario{stages: []stage{{load: 1, length: sec, warmUp: true}, {load: 1, length: 3 * sec}}, guards: []guard{spillway, unguarded}})
 
-	// No constant of the shedder was chosen on these.
-	other := []stage{{load: 3, length: 6 * sec, skip: 3 * sec}}
+	other := []stage{{load: 3, length: 6 * sec}}
 	add("other", workload{name: "pool-3x1ms", slots: 3, service: ms}, overGRPC, scenario{stages: other})
 	add("other", workload{name: "pool-2x40ms", slots: 2, service: 40 * ms}, overHTTP, scenario{stages: other})
 	add("other", workload{name: "pool-200x150ms", slots: 200, service: 150 * ms}, overGRPC, scenario{stages: other})
@@ -135,11 +192,12 @@ func scenarios() []scenario {
 	const patient = 10 * sec
 	roomy := workload{name: "roomy", service: 50 * ms, sigma: 0.5, rate: 200}
 	for _, w := range []workload{pool, cpu} {
-		add("harm-bursts", w, overHTTP, scenario{stages: []stage{{load: 0.7, length: 10 * sec}}, burst: 20, deadline: patient})
+		add("harm-bursts", w, overHTTP, scenario{stages: []stage{{load: 0.7, length: 5 * sec}}, burst: 20, deadline: patient})
 		add("harm-pause", w, overHTTP, scenario{stages: []stage{{load: 0.6, length: 2 * sec}, {load: 0.6, length: 2 * sec, pause: 300 * ms}}, deadline: patient})
 	}
+	add("harm-spike", pool, overHTTP, scenario{stages: []stage{{load: halfLoad, length: sec}, {load: 2.5, length: sec}}, deadline: patient})
 	add("harm-mix", workload{name: "1ms-100ms-3s", mix: []time.Duration{ms, 100 * ms, 3 * sec}, rate: 300}, overHTTP,
-		scenario{stages: []stage{{load: 1, length: 7 * sec}}, deadline: patient})
+		scenario{stages: []stage{{load: 1, length: 4 * sec}}, deadline: patient})
 	add("harm-tenfold", roomy, overGRPC, scenario{stages: []stage{{load: 1, length: 2 * sec}, {load: 10, length: 3 * sec}}, deadline: patient})
 	add("harm-idle", roomy, overHTTP, scenario{stages: []stage{{load: 1, length: sec}, {length: 3 * sec}, {load: 10, length: 2 * sec}}, deadline: patient})
 	add("harm-slower", roomy, overHTTP, scenario{stages: []stage{{load: 5, length: 2 * sec}, {load: 5, length: 4 * sec, slowdown: 5}}, deadline: patient})

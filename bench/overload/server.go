@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -19,13 +20,14 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// A route is both a URL path and a gRPC method. Only a scenario with priorities
-// has rules, and so tells the two apart.
+// A route is both a URL path and a gRPC method.
 type route string
 
 const (
 	ordinaryRoute route = "/bench.Work/Ordinary"
 	criticalRoute route = "/bench.Work/Critical"
+	secondRoute   route = "/bench.Work/Second"
+	healthyRoute  route = "/bench.Work/Healthy"
 )
 
 // serveCommand is the server's process. It prints its address, and ends when
@@ -43,8 +45,7 @@ func (c *serveCommand) Run() error {
 		return fmt.Errorf("no scenario is named %q", c.Scenario)
 	}
 	s := all[i]
-	w := &worker{workload: s.workload, slots: make(chan struct{}, s.workload.slots), speed: c.Speed}
-	serve, err := w.server(s, c.Guard)
+	serve, err := newWorkers(s, c.Speed).server(s, c.Guard)
 	if err != nil {
 		return err
 	}
@@ -71,17 +72,37 @@ type worker struct {
 	sink  atomic.Uint64
 }
 
-func (w *worker) server(s scenario, g guard) (serve func(net.Listener) error, err error) {
+// workers serve each route. Over HTTP they are a router that tells Spillway nothing.
+type workers map[route]*worker
+
+func newWorkers(s scenario, speed float64) workers {
+	all := workers{}
+	for _, f := range s.flows() {
+		if shared := all[ordinaryRoute]; shared != nil && f.own == nil {
+			all[f.route] = shared
+			continue
+		}
+		w := f.workload(s)
+		all[f.route] = &worker{workload: w, slots: make(chan struct{}, w.slots), speed: speed}
+	}
+	return all
+}
+
+func (ws workers) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	ws[route(r.URL.Path)].ServeHTTP(w, r)
+}
+
+func (ws workers) server(s scenario, g guard) (serve func(net.Listener) error, err error) {
 	if s.transport == overHTTP {
-		h, err := g.handler(s, w)
+		h, err := g.handler(s, ws)
 		return (&http.Server{Handler: h}).Serve, err
 	}
 	options, err := g.serverOptions(s)
-	server := grpc.NewServer(options...)
-	server.RegisterService(&grpc.ServiceDesc{
-		ServiceName: "bench.Work",
-		Methods:     []grpc.MethodDesc{w.method("Ordinary"), w.method("Critical")},
-	}, nil)
+	server, service := grpc.NewServer(options...), &grpc.ServiceDesc{ServiceName: "bench.Work"}
+	for r, w := range ws {
+		service.Methods = append(service.Methods, w.method(r))
+	}
+	server.RegisterService(service, nil)
 	return server.Serve, err
 }
 
@@ -95,13 +116,13 @@ func (w *worker) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (w *worker) method(name string) grpc.MethodDesc {
-	info := &grpc.UnaryServerInfo{FullMethod: "/bench.Work/" + name}
+func (w *worker) method(r route) grpc.MethodDesc {
+	info := &grpc.UnaryServerInfo{FullMethod: string(r)}
 	handle := func(ctx context.Context, in any) (any, error) {
 		return &emptypb.Empty{}, status.FromContextError(w.work(ctx, in.(*durationpb.Duration).AsDuration())).Err()
 	}
 	return grpc.MethodDesc{
-		MethodName: name,
+		MethodName: path.Base(string(r)),
 		Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 			in := new(durationpb.Duration)
 			if err := decode(in); err != nil {

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"slices"
 
 	"google.golang.org/grpc"
 
@@ -13,7 +14,7 @@ import (
 
 // serverEngine has the zero policy, but for the rules that give priorities.
 func serverEngine(s scenario) (*policy.Engine, error) {
-	if s.critical == 0 {
+	if !slices.ContainsFunc(s.beside, func(f flow) bool { return f.route == criticalRoute }) {
 		return policy.New(policy.Config{})
 	}
 	low, critical := ordinaryRoute, criticalRoute
