@@ -5,13 +5,14 @@
 // It fails if Spillway breaks the first law in any draw, or if in any row a peer
 // both loses fewer calls and sends fewer to what is down.
 //
-// To add a row, add a scenario to scenarios.go.
+// To add a row, add a scenario to scenarios.go or overload.go.
 package main
 
 import (
 	"flag"
 	"fmt"
 	"regexp"
+	"slices"
 	"testing"
 )
 
@@ -28,7 +29,7 @@ func main() {
 	scorecard := testing.InternalTest{Name: "scorecard", F: func(t *testing.T) {
 		printHeading()
 		rows := 0
-		for _, s := range scenarios {
+		for _, s := range slices.Concat(scenarios, overloads) {
 			for _, p := range s.protocols {
 				if name := fmt.Sprintf("%s, %s", s.name, p.name); only.MatchString(name) {
 					r := row{name: name, verbose: *verbose}

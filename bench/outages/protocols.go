@@ -128,22 +128,31 @@ func connectHTTP(h *hop) service {
 
 const grpcService = "/bench.Dependency/"
 
-func connectGRPC(h *hop) service {
-	serverOptions := []grpc.ServerOption{grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
-		method, _ := grpc.MethodFromServerStream(stream)
-		err := stream.RecvMsg(new(emptypb.Empty))
-		if err == nil {
-			err = h.serve(stream.Context(), strings.TrimPrefix(method, grpcService))
+func (h *hop) unary(endpoint string) grpc.MethodHandler {
+	handle := func(ctx context.Context, _ any) (any, error) {
+		if err := h.serve(ctx, endpoint); err != nil {
+			return nil, status.Error(codes.Unavailable, err.Error())
 		}
-		if err != nil {
-			return status.Error(codes.Unavailable, err.Error())
-		}
-		return stream.SendMsg(new(emptypb.Empty))
-	})}
-	if h.server != nil {
-		serverOptions = append(serverOptions, grpcint.ServerOptions(h.server)...)
+		return new(emptypb.Empty), nil
 	}
-	server := grpc.NewServer(serverOptions...)
+	return func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
+		if intercept == nil {
+			return handle(ctx, nil)
+		}
+		return intercept(ctx, new(emptypb.Empty), &grpc.UnaryServerInfo{FullMethod: grpcService + endpoint}, handle)
+	}
+}
+
+func connectGRPC(h *hop) service {
+	var serverOptions []grpc.ServerOption
+	if h.server != nil {
+		serverOptions = grpcint.ServerOptions(h.server)
+	}
+	server, description := grpc.NewServer(serverOptions...), &grpc.ServiceDesc{ServiceName: strings.Trim(grpcService, "/")}
+	for _, endpoint := range resources {
+		description.Methods = append(description.Methods, grpc.MethodDesc{MethodName: endpoint, Handler: h.unary(endpoint)})
+	}
+	server.RegisterService(description, nil)
 	go server.Serve(h.network.Listen(h.address)) //nolint:errcheck // It ends when it is stopped.
 	h.Cleanup(server.Stop)
 

@@ -49,11 +49,13 @@ func (r *row) run(t *testing.T, s scenario, p protocol, seed uint64, draws int) 
 		if r.verbose {
 			fmt.Printf("  %v: %v\n", tr, scores)
 		}
-		// The law lets calls be refused while a dependency hangs, though some would
-		// have outlasted that.
+		// The law lets calls be refused while a dependency hangs or is very slow,
+		// though some would have outlasted that.
 		without := scores[none].lost
 		if len(tr.faults) > 0 && tr.faults[0].kind == hung {
 			without = max(without, scores[none].sent)
+		} else if tr.workers > 0 {
+			without += scores[none].sent
 		}
 		if most := lawful(without, tr.rate(), len(tr.faults)); scores[ours].lost > most {
 			t.Errorf("%s, %v: lost %d calls, and the law allows %d", r.name, tr, scores[ours].lost, most)

@@ -27,18 +27,25 @@ type trial struct {
 	proxies int
 	// guardServer puts the contender on the dependency's server, and not on its client.
 	guardServer bool
-	idempotent  bool
-	seed        uint64
+	// peerSheds puts Spillway on the dependency's server, whatever the contender.
+	peerSheds bool
+	// workers, if set, is how many calls the client can work on at once.
+	workers    int
+	idempotent bool
+	seed       uint64
 }
 
 // flow is calls that arrive at random, at a mean rate.
 type flow struct {
+	// endpoint is empty for work that needs only a worker, for the trial's latency.
 	endpoint string
 	rate     float64
 	// from and until bound it, and a zero until is the end of the trial.
 	from, until time.Duration
 	// timeout is each call's deadline, if it has one.
 	timeout time.Duration
+	// bystander says that none of its calls need be lost.
+	bystander bool
 }
 
 type faultKind string
@@ -52,6 +59,8 @@ const (
 	cut  faultKind = "is cut"
 	// hung answers no call until the fault ends.
 	hung faultKind = "hangs"
+	// slow answers after the fault's latency.
+	slow faultKind = "is slow"
 )
 
 // failingTakes is how long an error takes to come.
@@ -63,6 +72,7 @@ type fault struct {
 	// endpoint is the only one that it touches, if set.
 	endpoint string
 	share    float64
+	latency  time.Duration
 }
 
 func (tr *trial) rate() (total float64) {
@@ -102,20 +112,44 @@ func (tr *trial) run(t *testing.T, p protocol, c contender) score {
 		if tr.newService != nil {
 			r.work = tr.newService()
 		}
-		call := r.connect(t, p, c)
+		call := r.onWorkers(r.connect(t, p, c))
 		var calls sync.WaitGroup
 		calls.Go(r.breakConnections)
 		for i, f := range tr.flows {
 			calls.Go(func() { r.offer(f, rand.New(rand.NewPCG(tr.seed, uint64(i)+1)), call, &calls) })
 		}
 		calls.Wait()
+		time.Sleep(backlogLasts)
 	})
 	return r.score
+}
+
+// backlogLasts outlasts the work that a dependency has left when its callers have gone.
+const backlogLasts = time.Minute
+
+func (r *run) onWorkers(call service) service {
+	if r.workers == 0 {
+		return call
+	}
+	workers := make(chan struct{}, r.workers)
+	return func(ctx context.Context, endpoint string) error {
+		if err := take(ctx, workers); err != nil {
+			return err
+		}
+		defer func() { <-workers }()
+		if endpoint == "" {
+			return wait(ctx, r.latency)
+		}
+		return call(ctx, endpoint)
+	}
 }
 
 // connect builds the chain from the dependency up, and returns its first client.
 func (r *run) connect(t *testing.T, p protocol, c contender) service {
 	below := &hop{address: dependency, serve: r.serve, sending: r.sending, dead: r.dead}
+	if r.peerSheds {
+		below.server = newEngine(t)
+	}
 	if r.guardServer {
 		if c.newGuard == nil {
 			below.server = newEngine(t)
@@ -175,7 +209,7 @@ func (r *run) offer(f flow, arrivals *rand.Rand, call service, calls *sync.WaitG
 				defer cancel()
 			}
 			_, troubled := r.faultOn(f.endpoint)
-			well := !troubled && len(r.faults) > 0 && at >= r.faults[0].from
+			well := f.bystander || !troubled && len(r.faults) > 0 && at >= r.faults[0].from
 			result := score{calls: 1}
 			if call(ctx, f.endpoint) != nil {
 				if result.lost = 1; well {
@@ -206,7 +240,7 @@ func (r *run) faultOn(endpoint string) (fault, bool) {
 }
 
 func (r *run) sending(endpoint string) {
-	if f, ok := r.faultOn(endpoint); ok && f.kind != flaky {
+	if f, ok := r.faultOn(endpoint); ok && f.kind != flaky && (f.kind != slow || r.workers > 0) {
 		r.count(score{sent: 1})
 	}
 }
@@ -221,6 +255,8 @@ func (r *run) serve(ctx context.Context, endpoint string) error {
 	case f.kind == erring, f.kind == flaky && r.chance(f.share):
 		time.Sleep(failingTakes)
 		return errFailed
+	case f.kind == slow:
+		return wait(ctx, f.latency)
 	case f.kind == hung:
 		if err := wait(ctx, f.from+f.length-time.Since(r.began)); err != nil {
 			return err
@@ -252,12 +288,7 @@ func (r *run) breakConnections() {
 func wait(ctx context.Context, d time.Duration) error {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return await(ctx, timer.C)
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }

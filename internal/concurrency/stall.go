@@ -12,8 +12,9 @@ const (
 	stallAfter = 500 * time.Millisecond
 	// stallCalls is how many must have been sent to show it.
 	stallCalls = 4
-	// One more call is let through after a quarter of the stall so far, or at most
-	// stallProbe, to find out if it is over.
+	// To find out if it is over, one more call is let through after probeEach for
+	// each call that is in flight, or at most stallProbe.
+	probeEach  = 15 * time.Millisecond
 	stallProbe = time.Second
 	// A latency becomes the usual one when calls have been served for lasting
 	// times as long.
@@ -75,6 +76,6 @@ func (s *stall) refuses(inFlight int, pooled bool, now time.Duration) bool {
 	if now < s.nextProbe {
 		return true
 	}
-	s.nextProbe = now + min((now-s.since)/4, stallProbe)
+	s.nextProbe = now + min(time.Duration(max(inFlight, crowd))*probeEach, stallProbe)
 	return false
 }
