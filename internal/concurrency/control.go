@@ -25,11 +25,13 @@ const (
 	// Work that has become slower levels off before that.
 	steadyRises = 3
 
-	// A probe aims at probeLoad of capacity. Under idleLoad there is no queue.
-	probeLoad = 0.75
+	// A probe aims at probeLoad of capacity. Under idleLoad there is no queue, and
+	// under surelyIdle there is none however rough the measure.
+	probeLoad  = 0.75
+	idleLoad   = 0.87
+	surelyIdle = 0.6
 	// A probe is quicker at quickerFactor times the latency before it.
 	quickerFactor = 0.85
-	idleLoad      = 0.87
 	// Probes are at least probeEvery apart, and probeSpacing times their length.
 	// After those that are in vain, the spacing grows to maxVain.
 	probeEvery   = 3 * time.Second
@@ -37,6 +39,8 @@ const (
 	maxVain      = 15
 	// outgrown is how far a limit may grow with no queue before the knee is forgotten.
 	outgrown = 2.2
+	// fastGrowth is how much a limit grows in the time of a call, while that is safe.
+	fastGrowth = 2
 )
 
 type phase uint8
@@ -78,6 +82,8 @@ type control struct {
 	unit float64
 	// knee is the last limit that showed a queue, and top the highest since a probe.
 	knee, top float64
+	// crowded is the calls in flight whose latency began the search.
+	crowded float64
 	// fell is set once a lower limit has been quicker, and helpless if a probe could
 	// not bring latency back to what it was while another gate held calls back.
 	fell, helpless bool
@@ -187,10 +193,18 @@ func (g *gate) measure(p *Permit, took float64, now time.Duration, o Outcome) {
 		g.suspect(r, now)
 	case found == risen:
 		g.confirm(r, now)
-	case found == prompt && g.queue.len > 0 && float64(p.level) >= probeLoad*g.limit:
-		// As in TCP's slow start, this doubles the limit in the time of one call.
+	case found == prompt && g.queue.len > 0 && g.growth()*float64(p.level) >= g.limit:
 		g.setLimit(g.limit + min(g.size(r), 1))
 	}
+}
+
+// growth is how far prompt calls raise the limit in the time of one, as in TCP's
+// slow start. It is quicker while the limit is far below any that has shown a queue.
+func (g *gate) growth() float64 {
+	if g.phase == confirming && fastGrowth*g.limit < g.crowded {
+		return fastGrowth
+	}
+	return 1 / probeLoad
 }
 
 // suspect decides what a rise in latency means. It may be a queue or slower work,
@@ -215,6 +229,7 @@ func (g *gate) suspect(r *Route, now time.Duration) {
 		return
 	}
 	g.beginSearch(r, took, ahead/took, now)
+	g.crowded = ahead
 	g.drained = now + seconds(1.3*float64(g.inFlight())/g.capacity)
 	limit := ahead * probeLoad * min(r.usual.typical()/took, probeLoad)
 	if 2*slow.lost > slow.calls {
@@ -283,8 +298,7 @@ func (g *gate) judgeProbe(mean, deviation float64, now time.Duration) {
 	doubt := precision*g.base + 2*mean*g.round.uncertainty(mean, max(deviation, g.spread)) + noise/4
 	g.last, g.fell = mean, g.fell || quicker
 	switch {
-	case g.limit >= 2 && quicker && g.rate(mean) > max(idleLoad-3*g.round.uncertainty(mean, deviation), 0.6)*g.capacity:
-		// There may still be a queue. If so, fewer calls will be quicker yet.
+	case g.limit >= 2 && quicker && g.mayQueue(mean, deviation):
 		if !g.atKnee {
 			g.capacity = g.rate(mean)
 		}
@@ -303,6 +317,20 @@ func (g *gate) judgeProbe(mean, deviation float64, now time.Duration) {
 	default:
 		g.endProbe(mean, deviation, doubt, now)
 	}
+}
+
+// mayQueue reports whether a probe's calls may still have queued, so that fewer
+// would be quicker yet.
+func (g *gate) mayQueue(mean, deviation float64) bool {
+	idle := max(idleLoad-3*g.round.uncertainty(mean, deviation), surelyIdle)
+	switch {
+	case g.atKnee:
+	case g.owner.usual.calls < knownCalls: // The base may have been learned behind a queue.
+		idle = surelyIdle
+	case mean < (1+precision)*g.base:
+		return false
+	}
+	return g.rate(mean) > idle*g.capacity
 }
 
 func (g *gate) rebase(mean, deviation float64, now time.Duration) {

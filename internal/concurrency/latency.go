@@ -16,6 +16,8 @@ const (
 	// one of the firstCalls to start have ended, or until warmCalls have.
 	firstCalls = 4
 	warmCalls  = 64
+	// knownCalls make a latency one to rely on.
+	knownCalls = 512
 
 	// A call is slow at slowFactor times the typical latency. One that is quicker
 	// than that by trivialFactor never met the bottleneck, as with a cache hit. One
@@ -144,7 +146,7 @@ func (l *latency) learn(took float64, now time.Duration) {
 	l.live.add(took, now)
 	if l.live.calls == crowd && l.firstEnded >= firstCalls-1 && l.live.spread() < precision*l.live.mean {
 		// So even a latency is known already, and must not follow a queue's.
-		l.live.calls = warmCalls * crowd
+		l.live.calls = knownCalls
 	}
 	if l.rises > 0 && (l.recent < l.usual.slowAfter() && l.run.score == 0 || now-l.since > usualMemory) {
 		l.rises = 0
