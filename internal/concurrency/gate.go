@@ -22,6 +22,10 @@ const (
 	// A growing queue serves its newest once it has deepQueue of work and deepCalls.
 	deepQueue = 90 * time.Millisecond
 	deepCalls = 24
+	// While refusals are prompt, a lane may queue plenty times what can be served.
+	plenty = 2
+	// A tick refuses as many waiting calls as have arrived, and extraRefusals.
+	extraRefusals = 24
 
 	// Refusals stop being prompt when demand is under easedLoad of capacity for
 	// easedFor, or when under easedShare of calls are refused.
@@ -58,6 +62,8 @@ type gate struct {
 	// refusing is set while refusals are prompt.
 	refusing bool
 	streak   int
+	// refusals is how many more waiting calls this tick may refuse.
+	refusals int
 	// refused and offered fade together. window counts calls since windowAt.
 	refused, offered float64
 	window           float64
@@ -115,7 +121,7 @@ func (g *gate) enter(p *Permit, r *Route, c Call, now time.Duration, notify func
 		verdict = Refused
 	case c.Shadow, g.queue.len >= maxWaiting && !g.atKnee:
 		verdict = Admitted
-	case c.Hurried, g.queue.len >= maxWaiting:
+	case c.Hurried, g.queue.len >= maxWaiting, g.surplus(ln, now):
 		verdict = Refused
 	}
 	switch {
@@ -134,6 +140,20 @@ func (g *gate) enter(p *Permit, r *Route, c Call, now time.Duration, notify func
 		g.countRefusal(ln)
 	}
 	return verdict, nil
+}
+
+// surplus counts a call that would wait, and reports whether its lane has just
+// queued plenty to choose from. A refusal costs far less CPU with no wait before it.
+func (g *gate) surplus(ln *lane, now time.Duration) bool {
+	if !g.refusing || ln == nil || g.queue.withinShare(ln) {
+		return false
+	}
+	wait := g.shortWait()
+	if now-ln.freshAt > wait {
+		ln.fresh, ln.freshAt = 0, now
+	}
+	ln.fresh++
+	return ln.fresh > plenty*(g.capacity*wait.Seconds()*g.unit/ln.cost+1)
 }
 
 func (g *gate) push(w *waiter, ln *lane, now time.Duration) {
@@ -182,12 +202,22 @@ func (g *gate) dispatch(now time.Duration) {
 	}
 	g.queue.order(g.refusing || g.deep(now) && g.queue.trend.growing(g.queue.len+g.inFlight(), now))
 	for g.queue.len > 0 && g.hasRoom() {
-		if w := g.queue.next(); g.hopeless(w, now) {
-			g.drop(w, Refused, now)
-		} else {
+		if w := g.queue.next(); !g.hopeless(w, now) {
 			g.grant(w, now)
+		} else if !g.refuse(w, now) {
+			return
 		}
 	}
+}
+
+// refuse drops a waiting call, unless this tick has had its share of refusals.
+// Thousands at once would take the CPU from the calls that are being served.
+func (g *gate) refuse(w *waiter, now time.Duration) bool {
+	if g.refusals--; g.refusals < 0 {
+		return false
+	}
+	g.drop(w, Refused, now)
+	return true
 }
 
 // deep reports whether the queue is longer than chance makes it under capacity.
@@ -307,7 +337,7 @@ func (g *gate) tick(now time.Duration) {
 	g.tickedAt = now
 	total := g.started.Load() + g.unstarted
 	arrived := float64(total - g.counted)
-	g.counted = total
+	g.counted, g.refusals = total, int(arrived)+extraRefusals
 	g.followDemand(arrived, elapsed, now)
 	if !g.limiter.serving() {
 		g.stall.tick(g, arrived, elapsed, now)
@@ -322,9 +352,12 @@ func (g *gate) tick(now time.Duration) {
 	g.queue.fade(now)
 	for w := g.queue.oldest; w != nil; {
 		next := w.inGate.next
-		if g.stall.on || g.hopeless(w, now) {
+		switch {
+		case g.stall.on:
 			g.drop(w, Refused, now)
-		} else if g.pressed(w, now) {
+		case g.hopeless(w, now):
+			g.refuse(w, now)
+		case g.pressed(w, now):
 			g.grant(w, now)
 		}
 		w = next

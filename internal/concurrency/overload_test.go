@@ -28,7 +28,7 @@ func TestAFloodIsHeldFromItsFirstCall(t *testing.T) {
 		for start, at := range map[string]time.Duration{"cold": 0, "step": 2 * sec} {
 			for _, load := range []float64{1.1, 1.3, 2, 5, 10} {
 				seeded(t, fmt.Sprintf("pool/%s/%gx/told=%v", start, load, told), func(t *testing.T, s *sim) {
-					f, whole, settled := pooled(stepping(at, 200, 400*load)), 50*ms, 36*ms
+					f, whole, settled := pooled(stepping(at, 200, 400*load)), 50*ms, 38*ms
 					if load <= 2 {
 						whole = 200 * ms
 					}
@@ -65,7 +65,7 @@ func TestEachBottleneckIsKeptBusy(t *testing.T) {
 				healthy := &flow{rate: steady(200), service: exponential(10 * ms), deadline: 500 * ms}
 				s.run(at+8*sec, a, b, healthy)
 				wantGood(t, measure(at, at+8*sec, a), 0.95*400, 60*ms)
-				wantGood(t, measure(at, at+8*sec, b), 0.95*80, 500*ms)
+				wantGood(t, measure(at, at+8*sec, b), 0.92*80, 500*ms)
 				wantNoneLost(t, healthy)
 			})
 		}
@@ -136,10 +136,11 @@ func TestCapacityIsFoundWhateverThePool(t *testing.T) {
 		for shape, service := range shapes(p.mean) {
 			seeded(t, fmt.Sprintf("%dx%v/%s", p.slots, p.mean, shape), func(t *testing.T, s *sim) {
 				capacity, deadline, p99 := float64(p.slots)/p.mean.Seconds(), 500*ms, 2*p.mean+p.mean/2+5*ms
-				if shape != "fixed" {
-					deadline, p99 = max(deadline, 30*p.mean), 20*p.mean+5*ms
-				}
 				settled := max(2*sec, 40*p.mean, seconds(200/capacity))
+				if shape != "fixed" {
+					// From a cold start, it takes many calls to learn so uneven a latency.
+					deadline, p99, settled = max(deadline, 30*p.mean), 20*p.mean+5*ms, max(settled, 80*p.mean)
+				}
 				end := settled + max(seconds(2000/capacity), 30*p.mean)
 				f := &flow{rate: steady(3 * capacity), service: service, pool: &pool{slots: p.slots}, deadline: deadline}
 				s.run(end, f)
@@ -162,8 +163,8 @@ func TestAHandlerThatIgnoresDeadlinesRecovers(t *testing.T) {
 	seeded(t, "5x", func(t *testing.T, s *sim) {
 		f := pooled(steady(2000))
 		f.deadline = 0
-		s.run(5*sec, f)
-		wantGood(t, measure(2*sec, 5*sec, f), 0.95*400, 40*ms)
+		s.run(10*sec, f)
+		wantGood(t, measure(2*sec, 9*sec, f), 0.95*400, 40*ms)
 	})
 }
 

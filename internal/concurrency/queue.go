@@ -126,6 +126,9 @@ type lane struct {
 	route  *Route
 	// cost is what a call is expected to take.
 	cost float64
+	// fresh counts the calls that have asked to wait since freshAt.
+	fresh   float64
+	freshAt time.Duration
 }
 
 // A queue serves by priority, then the tenant and route that have used least.
