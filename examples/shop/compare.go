@@ -54,7 +54,7 @@ func compare(ctx context.Context, w io.Writer, how settings, plot string) error 
 }
 
 // runDrills gives each drill a shop of its own, so that the outages can run at
-// the same time. A burst then has the machine to itself.
+// the same time. The bursts then have the machine to themselves.
 func runDrills(ctx context.Context, how settings) ([]drill.Result, error) {
 	// Each shop has these drills, at its own addresses.
 	plan, err := drill.Parse(drillsFor("http://storefront", "http://status"), "")
@@ -105,7 +105,7 @@ func writeTable(w io.Writer, off, on []drill.Result) {
 		for _, r := range []drill.Result{off[i], on[i]} {
 			pages, orders := r.Load["pages"], r.Load["orders"]
 			verdict := map[bool]string{true: "pass", false: "FAIL"}[r.Passed]
-			cells = append(cells, pages.Success, orders.Success, fmt.Sprintf("%d ms", max(pages.P99, orders.P99).Milliseconds()), verdict)
+			cells = append(cells, pages.Success, orders.Success, fmt.Sprintf("%d ms", max(pages.P99, orders.P99, r.Load["photos"].P99).Milliseconds()), verdict)
 		}
 		fmt.Fprintf(w, row, cells...)
 	}
@@ -125,9 +125,10 @@ func writeMeasures(w io.Writer, on []drill.Result) {
 			share(pages.Refused, pages.Calls), share(orders.Fallback, orders.Calls), seconds(r.Recovered))
 	}
 	fmt.Fprint(w, `
-In the burst, pages over the limit of 500/s get a 429 with Retry-After, and the
-first table counts the rest. An order that cannot be priced or earn its points
-yet is told so, with a 202, and is finished once the dependency is back.
+In a burst, pages over the limit of 500/s get a 429 with Retry-After, and the
+first table counts the rest. Photos have no rule: the storefront finds what it
+can serve, and the others get a 503. An order that cannot be priced or earn its
+points yet is told so, with a 202, and is finished once the dependency is back.
 
 The policies are in examples/shop/policies. To explore, add -serve.
 `)

@@ -5,6 +5,7 @@ timeout: 2s                    # a shopper's patience
 load:
   pages: {url: "${STOREFRONT}/products/{n}", variants: 20, rate: 40/s}
   orders: {url: "${STOREFRONT}/orders", body: '{"product": "{n}"}', variants: 20, rate: 20/s}
+  photos: {url: "${STOREFRONT}/photos/{n}", variants: 20, rate: 5/s}
 
 dependencies:
   catalog: {policy: storefront.yaml, status: "${STATUS}/storefront/"}
@@ -50,4 +51,15 @@ drills:
       recovers: 10s
       load:
         pages: {success: 99.9%, p99: 1200ms, retry_after: true, admitted: 500/s}
+        orders: {success: 99.9%, p99: 1200ms}
+  - name: photos burst 10x     # no rule names them, and they get five times what they can serve
+    burst: photos
+    times: 10
+    rates: {photos: 50/s}
+    for: 5s
+    expect:
+      recovers: 10s
+      load:
+        photos: {success: 95%, retry_after: true, admitted: 100/s}
+        pages: {success: 99.9%, p99: 1200ms}
         orders: {success: 99.9%, p99: 1200ms}

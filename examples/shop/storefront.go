@@ -39,6 +39,7 @@ func newStorefront(env environment, names resolver.Builder) (*storefront, error)
 	}
 	mux.HandleFunc("GET /products/{id}", s.showProduct)
 	mux.HandleFunc("GET /products/{id}/reviews", s.showReviews)
+	mux.Handle("GET /photos/{id}", newPhotos())
 	mux.HandleFunc("POST /orders", s.placeOrder)
 	mux.HandleFunc("GET /orders/{id}", s.showOrder)
 

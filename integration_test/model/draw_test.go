@@ -81,6 +81,8 @@ type style struct {
 	endsQuietly bool
 	// workers, if above 0, is how many calls it works on at once. The others wait.
 	workers int
+	// pooled, if set, is the only endpoint that needs a worker.
+	pooled string
 }
 
 // dice draws from a seed.
@@ -122,6 +124,8 @@ var scenarios = []struct {
 	{"the law: one broken endpoint", (*draw).brokenEndpoint},
 	{"the law: one caller's trouble", (*draw).troubledCaller},
 	{"the law: a burst with room", (*draw).burst},
+	{"the law: a flood", (*draw).flood},
+	{"the law: a slowdown with room", (*draw).slowdown},
 	{"one bad replica", (*draw).badReplica},
 	{"a lost place", (*draw).lostPlace},
 }
@@ -212,7 +216,7 @@ func (s style) String() string {
 	return fmt.Sprintf("%d with %d bytes of %s after %v", s.status, s.size, s.contentType, s.latency) +
 		when(s.cacheControl != "", ", as "+s.cacheControl) + when(s.setsCookie, ", with a cookie") +
 		when(s.trailer, ", with a trailer") + when(s.statesLength, ", with its length") +
-		when(s.workers > 0, fmt.Sprintf(", %d at a time", s.workers)) +
+		when(s.workers > 0, fmt.Sprintf(", %d at a time", s.workers)) + when(s.pooled != "", " on "+s.pooled) +
 		when(s.deaf, ", and works on when its caller has gone") + when(s.endsQuietly, ", and ends a cancelled stream with no error")
 }
 

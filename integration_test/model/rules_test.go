@@ -40,6 +40,7 @@ var rules = []struct {
 	{"shadow mode refuses nothing", shadowRefusesNothing},
 	{"no call is lost to another's trouble", eachCall(bystanderIsServed)},
 	{"a failure costs at most a quarter more calls", lossIsBounded},
+	{"a flood costs no goodput", floodCostsNoGoodput},
 	{"a retry or a hedge goes to another replica", eachCall(retryGoesElsewhere)},
 	{"calls stay in a first place that is well", callsStayHome},
 	{"no call is left in flight to a replica", replicasAreLetGo},

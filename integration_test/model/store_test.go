@@ -74,7 +74,7 @@ func (s *store) serve(ctx context.Context, req request, w responder) error {
 	s.mu.Unlock()
 
 	x := &exchange{arrival: a, ctx: ctx, wire: w.(wire), store: s, style: s.run.style}
-	if cap(s.workers) > 0 {
+	if cap(s.workers) > 0 && (x.style.pooled == "" || x.style.pooled == req.endpoint) {
 		s.workers <- struct{}{}
 		defer func() { <-s.workers }()
 	}
