@@ -141,7 +141,7 @@ func TestCapacityIsFoundWhateverThePool(t *testing.T) {
 					// From a cold start, it takes many calls to learn so uneven a latency.
 					deadline, p99, settled = max(deadline, 30*p.mean), 20*p.mean+5*ms, max(settled, 80*p.mean)
 				}
-				end := settled + max(seconds(2000/capacity), 30*p.mean)
+				end := settled + max(seconds(2000/capacity), 100*p.mean)
 				f := &flow{rate: steady(3 * capacity), service: service, pool: &pool{slots: p.slots}, deadline: deadline}
 				s.run(end, f)
 				wantGood(t, measure(settled, end, f), 0.85*capacity, p99)

@@ -76,6 +76,10 @@ func (s *stall) refuses(inFlight int, pooled bool, now time.Duration) bool {
 	if now < s.nextProbe {
 		return true
 	}
-	s.nextProbe = now + min(time.Duration(max(inFlight, crowd))*probeEach, stallProbe)
+	wait := time.Duration(max(inFlight, crowd)) * probeEach
+	if pooled { // So many would keep the pool full.
+		wait = (now - s.since) / 4
+	}
+	s.nextProbe = now + min(wait, stallProbe)
 	return false
 }
