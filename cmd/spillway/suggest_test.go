@@ -221,7 +221,7 @@ func (s watchedShop) drill(d drill.Drill, rule string) {
 		s.t.Fatal(err)
 	}
 	p99 := max(result.Load["pages"].P99, result.Load["orders"].P99)
-	s.t.Logf("p99 %v", p99)
+	s.t.Logf("%s: p99 of pages %v, of orders %v", d.Name, result.Load["pages"].P99, result.Load["orders"].P99)
 	if p99 > bound || p99 == 0 || s.harmed() == 0 {
 		s.t.Errorf("p99 is %v, with %d calls cut short: %+v", p99, s.harmed(), result)
 	}
