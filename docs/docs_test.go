@@ -56,7 +56,8 @@ const module = "github.com/spillway/spillway/"
 var imports = []string{
 	"context", "database/sql", "errors", "log", "log/slog", "net/http", "time", "google.golang.org/grpc",
 	module + "admin", module + "classify", module + "grpcint", module + "httpmw", module + "otelx", module + "policy",
-	module + "redisx",
+	module + "redisx", module + "sqlmw", module + "policy/policytest", "database/sql/driver", "testing", "testing/synctest",
+	"github.com/redis/go-redis/v9",
 }
 
 // A snippet is a whole file, or declarations whose imports are left out.
@@ -73,7 +74,7 @@ func TestGoSnippetsCompile(t *testing.T) {
 		if !strings.Contains(code, "package ") {
 			head = "package snippet\n"
 			for _, pkg := range imports {
-				if regexp.MustCompile(`[^\w."]` + path.Base(pkg) + `\.[A-Z]`).MatchString(code) {
+				if regexp.MustCompile(`[^\w."]` + path.Base(strings.TrimSuffix(pkg, "/v9")) + `\.[A-Z]`).MatchString(code) {
 					head += fmt.Sprintf("import %q\n", pkg)
 				}
 			}
