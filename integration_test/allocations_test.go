@@ -35,16 +35,16 @@ func TestAllocationsOfACall(t *testing.T) {
 		defaults, passing, refused float64
 		prepare                    func(*testing.T, *policy.Engine) func()
 	}{
-		{"Do", 4, 4, 1, func(_ *testing.T, e *policy.Engine) func() {
+		{"Do", 1, 4, 1, func(_ *testing.T, e *policy.Engine) func() {
 			return func() { _, _ = policy.Do(ctx, e, "db.get", func(context.Context) (int, error) { return 1, nil }) }
 		}},
-		{"gRPC client", 5, 5, 1, func(t *testing.T, e *policy.Engine) func() {
+		{"gRPC client", 2, 5, 1, func(t *testing.T, e *policy.Engine) func() {
 			intercept, conn := grpcint.UnaryClientInterceptor(e), dial(t, nil, closedPort(t))
 			req, reply := new(pb.SimpleRequest), new(pb.SimpleResponse)
 			invoke := func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error { return nil }
 			return func() { _ = intercept(ctx, method, req, reply, conn, invoke) }
 		}},
-		{"gRPC server", 1, 5, 1, func(_ *testing.T, e *policy.Engine) func() {
+		{"gRPC server", 1, 1, 1, func(_ *testing.T, e *policy.Engine) func() {
 			intercept, info := grpcint.UnaryServerInterceptor(e), &grpc.UnaryServerInfo{FullMethod: method}
 			return func() { _, _ = intercept(ctx, nil, info, func(context.Context, any) (any, error) { return nil, nil }) }
 		}},
@@ -58,7 +58,7 @@ func TestAllocationsOfACall(t *testing.T) {
 				}
 			}
 		}},
-		{"HTTP server", 2, 6, 1, func(_ *testing.T, e *policy.Engine) func() {
+		{"HTTP server", 2, 2, 1, func(_ *testing.T, e *policy.Engine) func() {
 			h, w, req := httpmw.Middleware(e)(okHandler), discardWriter{}, request(ctx, http.MethodGet, "/items/7", nil)
 			return func() { h.ServeHTTP(w, req) }
 		}},

@@ -25,8 +25,9 @@ type Lazy struct {
 	ended error
 }
 
-// Until returns a context that ends at a deadline earlier than its parent's.
-func Until(parent context.Context, at time.Time) *Lazy { return &Lazy{parent: parent, at: at} }
+// Until returns a context that ends at a deadline earlier than its parent's. It is a
+// value, so that it can share an allocation.
+func Until(parent context.Context, at time.Time) Lazy { return Lazy{parent: parent, at: at} }
 
 // Hidden is Until for a parent with no deadline. It shows none either, so that
 // none is sent to a peer.

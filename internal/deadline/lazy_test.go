@@ -32,7 +32,7 @@ func TestLazyIsWithDeadline(t *testing.T) {
 			parent, leave := context.WithCancelCause(t.Context())
 			defer leave(nil)
 			at := time.Now().Add(time.Second)
-			lazy := deadline.Until(parent, at)
+			lazy := new(deadline.Until(parent, at))
 			defer lazy.Cancel()
 			eager, cancel := context.WithDeadline(parent, at)
 			defer cancel()
@@ -70,7 +70,7 @@ func TestLazyIsWithDeadline(t *testing.T) {
 func TestLazyEndsItsChildrenWithoutAGoroutine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, before := time.Now(), runtime.NumGoroutine()
-		lazy := deadline.Until(t.Context(), start.Add(time.Second))
+		lazy := new(deadline.Until(t.Context(), start.Add(time.Second)))
 		defer lazy.Cancel()
 		child, cancel := context.WithCancel(lazy)
 		defer cancel()

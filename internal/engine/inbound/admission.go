@@ -26,8 +26,17 @@ type Admission struct {
 	headroom  *contract.Headroom
 }
 
-func (c *callState) newAdmission() *Admission {
-	a := &Admission{env: c.Env, plan: c.Plan, began: c.Began, stream: c.Call.Stream}
+func (c *callState) newAdmission(limit timeLimit) (a *Admission) {
+	if limit.shortened {
+		both := new(struct { // one allocation
+			Admission
+			context deadline.Lazy
+		})
+		a, both.shortened = &both.Admission, &both.context
+	} else {
+		a = new(Admission)
+	}
+	a.env, a.plan, a.began, a.stream = c.Env, c.Plan, c.Began, c.Call.Stream
 	a.scope.Open(&c.State)
 	return a
 }
@@ -39,7 +48,7 @@ func (a *Admission) open(c *callState, p pipeline.Permit, limit timeLimit) {
 		a.Streaming()
 	}
 	if limit.shortened {
-		a.shortened = deadline.Until(a.scope.Context, a.env.Clock.Wall(a.began).Add(limit.left))
+		*a.shortened = deadline.Until(a.scope.Context, a.env.Clock.Wall(a.began).Add(limit.left))
 		a.scope.Context = a.shortened
 	}
 	a.scope.Context = c.Traced(a.scope.Context)

@@ -65,7 +65,7 @@ func (c *callState) admit() (*Admission, *contract.Rejection) {
 		rejection = c.EnterBulkhead(&p)
 	}
 	if rejection == nil {
-		a = c.newAdmission()
+		a = c.newAdmission(limit)
 		rejection = c.checkLoad(a, &p, c.Began+limit.patience)
 	}
 	c.SettleLimits(held, c.Began, rejection)
