@@ -62,9 +62,9 @@ func TestASlowDatabasePilesUpNoCallers(t *testing.T) {
 		pool       int
 		most       int64
 	}{
-		{"no settings", "", 0, 700},
+		{"no settings", "", 0, 500},
 		{"a pool", "", 8, 500},
-		{"a large pool", "", 50, 700},
+		{"a large pool", "", 50, 500},
 		{"a pool and a bulkhead", "bulkhead: {max: 8}", 10, 10},
 		{"a pool and a timeout", "timeout: 300ms", 8, 200},
 	} {

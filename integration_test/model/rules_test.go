@@ -102,8 +102,11 @@ func arrivesIntact(r *run, report report) {
 }
 
 func keepsItsUser(r *run, c *call, report report) {
-	// What the code below Spillway reads cannot be known until it has run.
-	seenBelow := func(other *call) bool { return len(other.arrivals) > 0 && other.arrivals[0].at < c.returned }
+	// What the code below Spillway reads cannot be known until it has run. The
+	// worker has other code there.
+	seenBelow := func(other *call) bool {
+		return slices.ContainsFunc(other.arrivals, func(a *arrival) bool { return !a.replay && a.at < c.returned })
+	}
 	if r.credential == addedBelow && c.queued() && !slices.ContainsFunc(r.calls, seenBelow) {
 		return
 	}
@@ -142,6 +145,10 @@ func writesKeepOrder(r *run, later *call, report report) {
 	}
 	// A reload that turns the queue off also gives up its order.
 	if r.hops[0].ever(func(v version) bool { return !strings.Contains(v.outbound["fallback"], queueing) }) && r.spool.used {
+		return
+	}
+	// Shadow mode sends a write that can neither go behind nor be refused.
+	if slices.ContainsFunc(r.nodes[0].status.Routes, func(s policy.RouteStatus) bool { return s.Shadowed[policy.OutOfOrder] > 0 }) {
 		return
 	}
 	last := later.arrivals[len(later.arrivals)-1]
