@@ -15,7 +15,7 @@ func between(from, until time.Duration, usual, during service) service {
 func TestAnUnprotectedDependencyIsKeptAtItsKnee(t *testing.T) {
 	for _, clients := range []int{1, 4} {
 		for _, mean := range []time.Duration{20 * ms, 50 * ms} {
-			seeded(t, fmt.Sprint(clients, "/", mean), func(t *testing.T, s *sim) {
+			test := func(t *testing.T, s *sim) {
 				capacity, shared, flows := 8/mean.Seconds(), &pool{slots: 8}, make([]*flow, clients)
 				for i := range flows {
 					flows[i] = &flow{service: fixed(mean), pool: shared, deadline: sec, told: true, stubborn: true, limiter: s.client()}
@@ -31,7 +31,12 @@ func TestAnUnprotectedDependencyIsKeptAtItsKnee(t *testing.T) {
 				if r := measure(36*sec, 42*sec, flows...); r.served < r.offered*(101-clients)/100 {
 					t.Errorf("a second after the flood, served %d of %d", r.served, r.offered)
 				}
-			})
+			}
+			seeded(t, fmt.Sprint(clients, "/", mean), test)
+			// With these, one client's probe meets the backlog of the others.
+			for _, seed := range []uint64{6, 13} {
+				t.Run(fmt.Sprint(clients, "/", mean, "/seed=", seed), func(t *testing.T) { test(t, newSim(seed)) })
+			}
 		}
 	}
 }

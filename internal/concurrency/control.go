@@ -37,6 +37,8 @@ const (
 	probeEvery   = 3 * time.Second
 	probeSpacing = 30
 	maxVain      = 15
+	// Other clients may take clientsLag times as long again to drain their calls.
+	clientsLag = 2
 	// outgrown is how far a limit may grow with no queue before the knee is forgotten.
 	outgrown = 2.2
 	// fastGrowth is how much a limit grows in the time of a call, while that is safe.
@@ -282,12 +284,23 @@ func (g *gate) endRound(now time.Duration) {
 	case !over:
 	case g.phase == holding:
 		g.hold(mean, now)
-	case g.routes > 1 && !g.atKnee && g.round.opened < g.drained && mean > 1.25*g.base:
-		// It met the calls that other routes had in flight when they joined.
+	case !g.atKnee && mean > slowFactor*g.base && g.round.opened < g.othersDrained():
 		g.beginRound(probing, g.limit, now)
 	default:
 		g.judgeProbe(mean, deviation, now)
 	}
+}
+
+// othersDrained is when a probe stops meeting the calls that others had in flight:
+// the routes that joined the gate, or in a surge a dependency's other clients.
+func (g *gate) othersDrained() time.Duration {
+	switch {
+	case g.routes > 1:
+		return g.drained
+	case !g.limiter.serving() && g.surged(g.probedAt):
+		return g.drained + clientsLag*(g.drained-g.probedAt)
+	}
+	return 0
 }
 
 // rate is the calls a second that a full gate lets through, by Little's law.
@@ -306,7 +319,7 @@ func (g *gate) judgeProbe(mean, deviation float64, now time.Duration) {
 	case !g.helpless && mean > g.base+doubt && g.limiter.serving() && g.limiter.leader(g, now) != nil:
 		g.helpless = true
 		g.beginRound(probing, g.limit, now)
-	case !g.fell:
+	case !g.fell, !g.atKnee && 2*g.round.lost > g.round.ended:
 		// The work has become slower. A doubt that keeps returning waits ever longer.
 		g.nextProbe, g.surgedAt = now+g.vain*(now-g.probedAt), now
 		g.vain = min(2*g.vain+1, maxVain)

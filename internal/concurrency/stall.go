@@ -60,6 +60,10 @@ func (s *stall) finish(g *gate, took float64, now time.Duration, o Outcome) {
 			g.beginRound(probing, float64(s.most), now)
 		}
 		*s = stall{}
+	case s.on && o == Expired:
+		// As many as have been lately may be what keeps it down.
+		s.most = max(s.most-1, crowd)
+		s.mostPooled = min(s.mostPooled, s.most)
 	case s.on && o == Served:
 		g.trial.serve(took)
 		if now-s.since > lasting*seconds(took) && g.trial.passed(g, now) {
