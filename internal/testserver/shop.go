@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 )
 
 // Shop is a running `examples/shop -serve`.
@@ -38,7 +39,19 @@ func StartShop(t testing.TB, flags ...string) *Shop {
 		t.Fatalf("the storefront's policy is at %q: %v", policies, err)
 	}
 	s.storefront = policies[0]
+	s.awaitDrills()
 	return s
+}
+
+// awaitDrills waits for the file that the shop writes last, once it knows its addresses.
+func (s *Shop) awaitDrills() {
+	s.t.Helper()
+	for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+		if file, err := os.Stat(s.Path("drills.yaml")); err == nil && file.Size() > 0 {
+			return
+		}
+	}
+	s.t.Fatal("the shop did not write drills.yaml")
 }
 
 // Path returns where the shop keeps storefront.yaml, catalog.yaml or drills.yaml.
