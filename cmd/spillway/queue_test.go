@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -22,7 +23,16 @@ func buryCalls(t *testing.T, client redis.UniversalClient, keys ...string) {
 	defer client.Close()
 	spool := redisx.NewSpool(client, redisx.WithTimeout(time.Minute), redisx.WithConcurrency(1), redisx.WithVolatile(),
 		redisx.WithLogger(slog.New(slog.DiscardHandler)))
-	for _, key := range keys {
+	ctx, cancel := context.WithCancel(t.Context())
+	var worker sync.WaitGroup
+	defer worker.Wait()
+	defer cancel()
+	worker.Go(func() {
+		spool.Work(ctx, "shop", "points", func(context.Context, policy.QueuedCall) error {
+			return fmt.Errorf("%w: status 422", policy.ErrUndeliverable)
+		})
+	})
+	for i, key := range keys {
 		call := policy.QueuedCall{
 			Service: "shop", Queue: "points", Key: key, Protocol: policy.HTTP,
 			Method: "POST", Target: "http://loyalty.example/points?user=alice", Body: []byte("40"),
@@ -30,20 +40,18 @@ func buryCalls(t *testing.T, client redis.UniversalClient, keys ...string) {
 		if err := spool.Enqueue(t.Context(), call, 10); err != nil {
 			t.Fatal(err)
 		}
+		awaitDead(t, spool, i+1) // Calls with no Order are replayed in any order.
 	}
-	last := policy.QueuedCall{Service: "shop", Queue: "points", Key: "ends the worker"}
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	if err := spool.Enqueue(ctx, last, 10); err != nil {
-		t.Fatal(err)
-	}
-	spool.Work(ctx, "shop", "points", func(_ context.Context, call policy.QueuedCall) error {
-		if call.Key == last.Key {
-			cancel()
-			return nil
+}
+
+func awaitDead(t *testing.T, spool *redisx.Spool, want int) {
+	t.Helper()
+	for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(5 * time.Millisecond) {
+		if status, err := spool.Status(t.Context(), "shop", "points"); err == nil && status.Dead == want {
+			return
 		}
-		return fmt.Errorf("%w: status 422", policy.ErrUndeliverable)
-	})
+	}
+	t.Fatalf("there are not %d dead letters", want)
 }
 
 func TestQueueListsReplaysAndDiscards(t *testing.T) {
