@@ -35,6 +35,8 @@ func Transport(engine *policy.Engine, base http.RoundTripper, opts ...Option) ht
 	for _, opt := range opts {
 		opt(t)
 	}
+	_, plain := base.(*http.Transport)
+	t.bare = plain && len(t.layers) == 0
 	t.startRouter(base)
 	return t
 }
@@ -72,6 +74,8 @@ type transport struct {
 	// other credentials.
 	id          string
 	leakWatcher leakWatcher
+	// bare is set if there is only net/http below.
+	bare bool
 }
 
 // outgoing is a request, across its attempts.
@@ -85,7 +89,7 @@ type outgoing struct {
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	out := outgoing{Request: req, body: reqbody.Of(req), rpc: rpc.Of(req)}
 	host, port := match.Target(req.URL)
-	call := adapter.Call{Outlives: true, HasDefault: t.defaults != nil, ImpliedPort: port, Route: routeOf(req)}
+	call := adapter.Call{Outlives: true, Bare: t.bare, HasDefault: t.defaults != nil, ImpliedPort: port, Route: routeOf(req)}
 	describe(&call, req, host)
 	if classify.Request(req.Method, nil) == classify.Unsafe {
 		call.Idempotent = classify.Request(req.Method, req.Header) != classify.Unsafe ||

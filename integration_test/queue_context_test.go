@@ -38,3 +38,20 @@ func TestAWriteWhoseUserIsInItsContextIsNotQueued(t *testing.T) {
 		}
 	}
 }
+
+func TestNoWriteIsQueuedUntilTheCodeBelowHasShownWhatItReads(t *testing.T) {
+	ann := context.WithValue(t.Context(), tokenKey{}, "ann")
+	for name, test := range map[string]struct {
+		below  http.RoundTripper
+		drop   string
+		queued bool
+	}{
+		"a transport of the program's": {tokenFromContext{}, "", false},
+		"with the context dropped":     {tokenFromContext{}, "context", true},
+		"net/http alone":               {new(http.Transport), "", true},
+	} {
+		e := outbound(t, "breaker: {force: open}, fallback: {queue: {drop: ["+test.drop+"]}}", policy.WithSpool(new(lastQueued)))
+		got := fetch(&http.Client{Transport: httpmw.Transport(e, test.below)}, request(ann, http.MethodDelete, "http://users.test/me/address", nil))
+		equal(t, name+": queued", got.status == http.StatusAccepted, test.queued)
+	}
+}

@@ -61,8 +61,8 @@ func tour(ctx context.Context, c redis.UniversalClient) string {
 		c.Set(ctx, fmt.Sprint("page", i), i, 0)
 	}
 	scanned := map[string]bool{}
-	for pages := c.Scan(ctx, 0, "page*", 2).Iterator(); pages.Next(ctx); {
-		scanned[pages.Val()] = true
+	for page := range c.Scan(ctx, 0, "page*", 2).Iterator().Vals(ctx) {
+		scanned[page] = true
 	}
 	results = append(results, scanned, c.ScriptLoad(ctx, "return 1"))
 	var text strings.Builder

@@ -149,8 +149,8 @@ func TestAWriteGoesBehindOneOfTheReleasedFormat(t *testing.T) {
 		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 	}))}
 	in := instance{warehouse: &warehouse{url: "http://loyalty.example"}, client: client}
-	same(t, "its resource", in.write(http.MethodPut, "/cart/1", "new"), "202")
-	same(t, "another", in.write(http.MethodPut, "/cart/2", "new"), "200")
+	same(t, "another resource", in.write(http.MethodPut, "/cart/2", "new"), "200")
+	same(t, "its own", in.write(http.MethodPut, "/cart/1", "new"), "202")
 }
 
 func TestOrderNamesTheResourceOfAnHTTPCall(t *testing.T) {

@@ -78,6 +78,9 @@ type Call struct {
 	// Program marks a call whose attempts run the program's own code, which
 	// reads its context and may make calls of its own.
 	Program bool
+	// Bare says that the transport runs none of the program's code, which might
+	// find a user's credentials in the context.
+	Bare bool
 	// Borrows says that an attempt reads its caller's memory, and returns as soon
 	// as it is cancelled. A hedge that lost is then waited for.
 	Borrows bool

@@ -101,15 +101,7 @@ func arrivesIntact(r *run, report report) {
 	}
 }
 
-func keepsItsUser(r *run, c *call, report report) {
-	// What the code below Spillway reads cannot be known until it has run. The
-	// worker has other code there.
-	seenBelow := func(other *call) bool {
-		return slices.ContainsFunc(other.arrivals, func(a *arrival) bool { return !a.replay && a.at < c.returned })
-	}
-	if r.credential == addedBelow && c.queued() && !slices.ContainsFunc(r.calls, seenBelow) {
-		return
-	}
+func keepsItsUser(_ *run, c *call, report report) {
 	for _, a := range c.arrivals {
 		if a.user != c.user && !a.garbled {
 			report("%v arrived as %s", c.request, a.user)

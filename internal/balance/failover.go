@@ -162,7 +162,7 @@ func (g *Group) offer(t *Ticket, need need, avoid []*replica, at time.Time) bool
 func (g *Group) admits(need need, first bool, now time.Duration) bool {
 	p := &g.place
 	if need != wellPlace {
-		return need > anyShare || !p.out
+		return need >= anyPlace || !p.out
 	}
 	p.turns++
 	if !p.out {

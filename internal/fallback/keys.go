@@ -13,7 +13,20 @@ const maxContextKeys = 256
 // ContextKeys are the keys that the code below us has looked for in the contexts
 // of the calls to one dependency. They tell what it would read from a call that
 // is never sent. The zero value is ready to use.
-type ContextKeys struct{ keys atomic.Pointer[[]any] }
+type ContextKeys struct {
+	keys atomic.Pointer[[]any]
+	ran  atomic.Bool
+}
+
+// Ran records that a call has been through that code.
+func (k *ContextKeys) Ran() {
+	if !k.ran.Load() {
+		k.ran.Store(true)
+	}
+}
+
+// Known reports whether any call has.
+func (k *ContextKeys) Known() bool { return k.ran.Load() }
 
 // Watch returns a context that adds the keys which it is asked for.
 func (k *ContextKeys) Watch(ctx context.Context) context.Context { return &watched{ctx, k} }

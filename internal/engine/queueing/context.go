@@ -21,6 +21,11 @@ func (w *Write[Q, A]) Queued(q *config.Queue) (backend.QueuedCall, error) {
 	if err != nil || headers.Listed(q.Drop, dropContext) {
 		return call, err
 	}
+	// A rejection that a test has forced stands for one after calls were made.
+	if !w.Call.Program && !w.Call.Bare && !w.Plan.Target.ReadBelow.Known() && w.Plan.Rule.Forced == nil {
+		return call, fmt.Errorf("no call has been sent yet, so code below Spillway may read a user from its context; "+
+			"if none does, list `%s` under the queue's drop", dropContext)
+	}
 	recorder.Start()
 	w.Plan.Target.ReadBelow.LookUp(recorder)
 	if _, key := recorder.Recorded(); key != nil {
