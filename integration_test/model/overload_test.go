@@ -1,6 +1,9 @@
 package model_test
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // The scenarios and rules of the first law that concern concurrency limits.
 
@@ -27,12 +30,19 @@ func (d *draw) slowdown(dice dice) {
 	d.troubles = []trouble{{behaviour: slow, from: span / 3, until: forever, share: 1, length: 5 * d.style.latency}}
 }
 
-// floodCostsNoGoodput allows the tenth of it that a search for the limit may take.
+// floodCostsNoGoodput allows the tenth of it that a search for the limit may take. It leaves
+// out the calls that were served only in the time which each hop keeps in reserve.
 func floodCostsNoGoodput(r *run, report report) {
 	if r.style.pooled == "" || r.without == nil {
 		return
 	}
-	with, without := len(r.calls)-r.lost(), len(r.calls)-r.without.lost()
+	const passedOn = 0.9
+	with, without, usable := len(r.calls)-r.lost(), 0, math.Pow(passedOn, float64(len(r.hops)-1))
+	for _, c := range r.without.calls {
+		if c.decided() && (c.timeout == 0 || (c.returned-c.began).Seconds() <= usable*c.timeout.Seconds()) {
+			without++
+		}
+	}
 	if with < without-without/10 {
 		report("%d calls were served, and %d without Spillway", with, without)
 	}
