@@ -93,7 +93,7 @@ func (s *settings) addSection(cfg *policy.Config, direction policy.Direction, se
 // alterationsOf gives titles that lack their subject.
 func alterationsOf(rule *policy.Rule) (all []alteration) {
 	add := func(title string, until time.Time) {
-		all = append(all, alteration{finding: finding{Severity: notice, Title: title}, until: until})
+		all = append(all, alteration{Severity: notice, Title: title, until: until})
 	}
 	if rule.Exempt == policy.On {
 		add("is exempt", time.Time{})

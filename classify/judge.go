@@ -110,7 +110,7 @@ func (f *Facts) attribute() Result {
 	case f.Failed && f.Ending == Abandoned:
 		result.Class, result.Retry = Cancelled, false
 	case f.PassedOn:
-		result = Result{Class: Ignored, Status: NoStatus, Signals: Signals{Stop: true, Downstream: true}}
+		result = Result{Class: Ignored, Status: NoStatus, Stop: true, Downstream: true}
 	case f.CallersFault:
 		result.Class, result.Retry = Ignored, false
 	}

@@ -25,7 +25,7 @@ func New(cfg Config, opts ...Option) (*Engine, error) {
 var fromCode = engine.Origin{Source: "code"}
 
 func newEngine(opts []Option) *Engine {
-	o := options{Options: engine.Options{Log: slog.Default(), StaleBytes: defaultStaleBytes}}
+	o := options{Log: slog.Default(), StaleBytes: defaultStaleBytes}
 	for _, opt := range opts {
 		opt(&o)
 	}

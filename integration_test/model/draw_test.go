@@ -176,7 +176,7 @@ func (d *draw) drawCallers(dice dice, span time.Duration) {
 		for i := range steps {
 			id++
 			s := step{
-				request: request{id: id, op: pick(dice, mix...), user: user, endpoint: "items", key: pick(dice, keys...)},
+				id: id, op: pick(dice, mix...), user: user, endpoint: "items", key: pick(dice, keys...),
 				pause:   pick(dice, 0, dice.upTo(5*ms), dice.upTo(span/2)),
 				timeout: pick(dice, timeouts...),
 			}

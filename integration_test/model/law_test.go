@@ -24,7 +24,7 @@ func (d *draw) underDefaults(dice dice, calls int, gap time.Duration, shape func
 	timeout := pick(dice, 0, 30*time.Second)
 	for i := range calls {
 		s := step{
-			request: request{id: i + 1, op: pick(dice, ops...), user: "ann", endpoint: "items", key: strconv.Itoa(1 + dice.IntN(1000))},
+			id: i + 1, op: pick(dice, ops...), user: "ann", endpoint: "items", key: strconv.Itoa(1 + dice.IntN(1000)),
 			pause:   time.Duration(i) * gap,
 			timeout: timeout,
 		}

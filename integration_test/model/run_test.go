@@ -282,7 +282,7 @@ func (r *run) spendQuota(t *testing.T, store *node) {
 	store.apply(t, r.spell(store.hop, version{inbound: map[string]string{}}))
 	send := r.kind.dial(r, &node{}, store)
 	for range store.quota + 1 {
-		probe := &call{step: step{request: request{op: get, user: "probe", endpoint: "items", key: "1"}}}
+		probe := &call{op: get, user: "probe", endpoint: "items", key: "1"}
 		r.make(probe, send)
 		if probe.status == http.StatusTooManyRequests {
 			return

@@ -166,8 +166,8 @@ func (n *node) find(path string, wildSlash bool) *Pattern {
 		return nil
 	}
 	first, rest, more := path, "", false
-	if i := strings.IndexByte(path, '/'); i >= 0 {
-		first, rest, more = path[:i], path[i+1:], true
+	if before, after, ok := strings.Cut(path, "/"); ok {
+		first, rest, more = before, after, true
 	}
 	slash := first == "%2F" || first == "%2f"
 	wild := !slash || wildSlash

@@ -16,10 +16,10 @@ func soundRehearsal() *rehearsal {
 	at := func(ms int) time.Time { return time.Unix(1e9, 0).Add(time.Duration(ms) * time.Millisecond) }
 	pages := &stream{name: "pages", rate: 10}
 	r := &rehearsal{
-		Drill: Drill{Burst: "pages", Times: 10, Expect: Expect{
+		Burst: "pages", Times: 10, Expect: Expect{
 			BreakerOpens: time.Second, Recovers: time.Second, Stampede: 1.5,
 			Load: map[string]ExpectLoad{"pages": {Success: 0.999, P99: time.Second, Fallback: true, RetryAfter: true, Admitted: 50}},
-		}},
+		},
 		streams: []*stream{pages},
 		calm:    at(0), faultStart: at(2000), faultEnd: at(5000), recovered: at(6000), end: at(10_000),
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/spillway/spillway/policy"
 )
 
-var planFormat = decode.Format[Plan]{Syntax: decode.Syntax{Value: readValue, Empty: "the drill file is empty"}}
+var planFormat = decode.Format[Plan]{Value: readValue, Empty: "the drill file is empty"}
 
 // readValue reads values as a policy file has them.
 func readValue(raw string, to reflect.Value, _ keys.Key) (err error) {
@@ -68,7 +68,7 @@ func (ps *problems) require(ok bool, key, format string, args ...any) {
 func (ps *problems) err(file string) error {
 	var errs []error
 	for _, f := range ps.ByLine() {
-		errs = append(errs, errors.New(policy.Problem{Place: policy.Place{File: file, Line: f.Line, Key: f.Key}, Message: f.Message}.String()))
+		errs = append(errs, errors.New(policy.Problem{File: file, Line: f.Line, Key: f.Key, Message: f.Message}.String()))
 	}
 	return errors.Join(errs...)
 }

@@ -101,7 +101,7 @@ func (s *Scope) Read() Propagated {
 	case s == nil:
 		return Propagated{}
 	case s.unread != nil:
-		return readPropagated(&callkey.Call{Call: contract.Call{Message: s.unread}, Ctx: s.Context, Settings: &s.plan.Keys}, s.plan)
+		return readPropagated(&callkey.Call{Message: s.unread, Ctx: s.Context, Settings: &s.plan.Keys}, s.plan)
 	}
 	return s.passed
 }

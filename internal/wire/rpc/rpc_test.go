@@ -59,7 +59,7 @@ func TestATimeoutIsOnlyEverShortened(t *testing.T) {
 	}
 }
 
-var limited = rpc.Status{Code: classify.ResourceExhausted, Signals: classify.Signals{Reason: "rate_limited", Wait: 1500 * time.Millisecond, HasWait: true}}
+var limited = rpc.Status{Code: classify.ResourceExhausted, Reason: "rate_limited", Wait: 1500 * time.Millisecond, HasWait: true}
 
 func TestDetailsAreThoseOfGRPC(t *testing.T) {
 	theirs, _ := status.New(codes.ResourceExhausted, "no").WithDetails(

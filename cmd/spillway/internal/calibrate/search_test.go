@@ -13,7 +13,7 @@ type model func(rate float64, length time.Duration) Verdict
 
 func (m model) search(ctx context.Context) (Result, error) {
 	s := &search{
-		Options: Options{Start: 10, Max: 20_000, Step: time.Second, Progress: func(string, float64) {}},
+		Start: 10, Max: 20_000, Step: time.Second, Progress: func(string, float64) {},
 		measure: func(_ context.Context, rate float64, length time.Duration) Step {
 			return Step{Rate: rate, Verdict: m(rate, length), P99: 21 * time.Millisecond}
 		},

@@ -127,7 +127,7 @@ func (panel Panel) plot() (*plot.Plot, error) {
 	p.Y.Max *= 1.45
 	for i, mark := range panel.Marks {
 		ends := plotter.XYs{{X: mark.X}, {X: mark.X, Y: p.Y.Max * (0.95 - 0.07*float64(i%4))}}
-		line := &plotter.Line{XYs: ends, LineStyle: draw.LineStyle{Color: Grey, Width: 1, Dashes: []vg.Length{3, 3}}}
+		line := &plotter.Line{XYs: ends, Color: Grey, Width: 1, Dashes: []vg.Length{3, 3}}
 		label, err := plotter.NewLabels(plotter.XYLabels{XYs: ends[1:], Labels: []string{mark.Name}})
 		if err != nil {
 			return nil, err

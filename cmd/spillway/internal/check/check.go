@@ -84,7 +84,7 @@ func (c *checker) note(kind Kind, place policy.Place, format string, args ...any
 
 // Files checks a set of policies as of now.
 func Files(files []File, now time.Time) Report {
-	c := &checker{Report: Report{Files: len(files), Findings: []Finding{}, Notes: []Finding{}, Accepted: []Accepted{}}, said: map[topic]bool{}}
+	c := &checker{Files: len(files), Findings: []Finding{}, Notes: []Finding{}, Accepted: []Accepted{}, said: map[topic]bool{}}
 	var services []*service
 	for _, f := range files {
 		if f.Invalid == nil {
