@@ -153,7 +153,31 @@ func (d *draw) mix(dice dice) {
 		d.troubles = append(d.troubles, drawTrouble(dice, span))
 	}
 	d.confineTroubles()
-	d.drawCallers(dice, span)
+	if dice.chance(0.1) {
+		d.crowd(dice)
+	} else {
+		d.drawCallers(dice, span)
+	}
+}
+
+// crowd has one user's callers read and write at once, under a policy that shares
+// answers. Chance alone seldom brings all that together.
+func (d *draw) crowd(dice dice) {
+	client := d.hops[0]
+	v := version{outbound: map[string]string{"collapse": "on", "fallback": "{stale: 1m}"}}
+	v.text = d.spell(client, v)
+	client.versions = []version{v}
+	d.credential, d.style.latency, d.style.setsCookie = ownHeader, 4*ms, dice.chance(0.3)
+	d.troubles = append(d.troubles, trouble{behaviour: slow, until: forever, share: 0.3, length: 30 * ms})
+	const callers, callsEach = 3, 6
+	d.callers = make([][]step, callers)
+	for id := range callers * callsEach {
+		s := step{id: id + 1, op: get, user: "ann", endpoint: "items", key: "1", pause: dice.upTo(3 * ms), timeout: time.Second}
+		if dice.chance(0.3) {
+			s.op, s.key = add, "2"
+		}
+		d.callers[id/callsEach] = append(d.callers[id/callsEach], s)
+	}
 }
 
 func (d *draw) drawCallers(dice dice, span time.Duration) {
