@@ -86,7 +86,7 @@ type control struct {
 	knee, top float64
 	// crowded is the calls in flight whose latency began the search.
 	crowded float64
-	// fell is set once a lower limit has been quicker, and helpless if a probe could
+	// fell is set once a probe's lower limit has been quicker, and helpless if it could
 	// not bring latency back to what it was while another gate held calls back.
 	fell, helpless bool
 	// rough marks a base that rests on too few calls. mayRise marks a probe that may
@@ -227,7 +227,9 @@ func (g *gate) suspect(r *Route, now time.Duration) {
 		r.rises++
 	}
 	r.restart(max(riseFactor*took, r.bar), now)
-	if g.stall.on || r.rises < steadyRises && !g.surged(now-seconds(2*took)) {
+	// A probe of slow calls is a long wait, too long for a latency that may only be settling.
+	settling := r.settling() && r.recent < r.live.slowAfter() && seconds(took) > doubtFor
+	if g.stall.on || r.rises < steadyRises && (settling || !g.surged(now-seconds(2*took))) {
 		return
 	}
 	g.beginSearch(r, took, ahead/took, now)
@@ -319,7 +321,7 @@ func (g *gate) judgeProbe(mean, deviation float64, now time.Duration) {
 	case !g.helpless && mean > g.base+doubt && g.limiter.serving() && g.limiter.leader(g, now) != nil:
 		g.helpless = true
 		g.beginRound(probing, g.limit, now)
-	case !g.fell, !g.atKnee && 2*g.round.lost > g.round.ended:
+	case !g.atKnee && (!g.fell || 2*g.round.lost > g.round.ended):
 		// The work has become slower. A doubt that keeps returning waits ever longer.
 		g.nextProbe, g.surgedAt = now+g.vain*(now-g.probedAt), now
 		g.vain = min(2*g.vain+1, maxVain)
@@ -355,6 +357,10 @@ func (g *gate) rebase(mean, deviation float64, now time.Duration) {
 }
 
 func (g *gate) endProbe(mean, deviation, doubt float64, now time.Duration) {
+	if !g.fell && g.mayRise && mean > max(g.target(), g.base+doubt) {
+		// What was taken for a queue is there with none, so the knee must be shown again.
+		g.atKnee = false
+	}
 	switch {
 	case !g.atKnee || mean < g.base-doubt || g.mayRise && mean > g.base+doubt:
 		g.rebase(mean, deviation, now)
@@ -419,7 +425,7 @@ func (g *gate) hold(mean float64, now time.Duration) {
 	// A limit that keeps falling may be chasing a latency that no longer exists.
 	squeezed := limit < 0.6*g.top-1 || limit == 2 && queueing > 2 || g.rough && queueing > 1
 	if squeezed || now >= g.nextProbe || mean < 0.6*g.base {
-		g.probedAt, g.mayRise = now, squeezed || g.limiter.serving()
+		g.probedAt, g.fell, g.mayRise = now, false, squeezed || g.limiter.serving()
 		g.beginRound(probing, math.Floor(probeLoad*min(g.capacity*g.base, g.limit)), now)
 		return
 	}

@@ -22,14 +22,16 @@ const (
 	// A growing queue serves its newest once it has deepQueue of work and deepCalls.
 	deepQueue = 90 * time.Millisecond
 	deepCalls = 24
+	// With no surge to explain it, it must be steadyDepth times as deep.
+	steadyDepth = 4
 	// While refusals are prompt, a lane may queue plenty times what can be served.
 	plenty = 2
 	// A tick refuses as many waiting calls as have arrived, and extraRefusals.
 	extraRefusals = 24
 
-	// Refusals stop being prompt when demand is under easedLoad of capacity for
-	// easedFor, or when under easedShare of calls are refused.
-	easedLoad   = 0.85
+	// Refusals stop being prompt when demand is under capacity by easedSigmas of
+	// chance, over easedFor or more, or when under easedShare of calls are refused.
+	easedSigmas = 2
 	easedFor    = 500 * time.Millisecond
 	easedShare  = 0.01
 	shareMemory = time.Second
@@ -224,7 +226,7 @@ func (g *gate) refuse(w *waiter, now time.Duration) bool {
 func (g *gate) deep(now time.Duration) bool {
 	enough := max(g.capacity*deepQueue.Seconds(), g.limit/2, deepCalls)
 	if !g.surged(now - probeEvery) {
-		enough *= 4
+		enough *= steadyDepth
 	}
 	return g.phase == open || g.queue.trend.lost >= lostInARow || float64(g.queue.len) > enough
 }
@@ -277,8 +279,13 @@ func (g *gate) hopeless(w *waiter, now time.Duration) bool {
 		return false
 	}
 	waited := now - w.since
-	return w.Due-now < seconds(min(g.base, w.route.recent)) || waited > g.patience() ||
+	return w.Due-now < seconds(min(g.base, w.route.recent)) || waited > g.patience() && g.swamped() ||
 		g.refusing && waited > g.shortWait() && !g.queue.withinShare(w.lane)
+}
+
+// swamped reports whether the queue is more than a burst that will soon be cleared.
+func (g *gate) swamped() bool {
+	return float64(g.queue.len) > min(g.capacity*g.patience().Seconds(), steadyDepth*deepCalls)
 }
 
 // shortWait is just long enough to keep the bottleneck busy between arrivals,
@@ -373,11 +380,13 @@ func (g *gate) ease(arrived float64, elapsed, now time.Duration) {
 	g.window += arrived
 	length := now - g.windowAt
 	room := g.capacity * length.Seconds()
-	if length < easedFor || g.window+2*math.Sqrt(room) > room && room < 100 {
+	switch spare := room - g.window; {
+	case length < easedFor:
 		return
-	}
-	if g.window < easedLoad*room || g.refusedShare() < easedShare {
+	case spare > easedSigmas*math.Sqrt(room), g.refusedShare() < easedShare:
 		g.refusing, g.streak = false, 0
+	case spare > 0:
+		return // Demand just under capacity takes longer to show.
 	}
 	g.window, g.windowAt = 0, now
 }

@@ -9,10 +9,31 @@ import (
 
 var seeds = flag.Uint64("seeds", 1, "seeds to run each simulation with")
 
+// rareSeeds always run, since each meets a chance that few seeds do.
+var rareSeeds = map[string][]uint64{
+	// A new route's latency rises by itself, like a queue's.
+	"TestAServerWithRoomAddsLittleWait/300ms/even":                     {39},
+	"TestAServerWithRoomAddsLittleWait/300ms/exponential":              {15},
+	"TestASlowerDependencyIsNotOverload/120ms/sigma=0.5/3000":          {15},
+	"TestASlowerDependencyIsNotOverload/120ms/sigma=0.7/3000":          {26},
+	"TestASlowerDependencyIsNotOverload/200ms/exponential/deadline=0s": {39},
+	// A call waits long in a queue that is about to clear.
+	"TestBurstsBelowCapacityAreServed/2x200ms/fixed/batch=3":       {16, 32},
+	"TestBurstsBelowCapacityAreServed/2x200ms/exponential/batch=3": {6},
+}
+
 func seeded(t *testing.T, name string, test func(t *testing.T, s *sim)) {
 	t.Helper()
-	for seed := range *seeds {
+	run := func(seed uint64) {
 		t.Run(fmt.Sprintf("%s/seed=%d", name, seed), func(t *testing.T) { test(t, newSim(seed)) })
+	}
+	for seed := range *seeds {
+		run(seed)
+	}
+	for _, seed := range rareSeeds[t.Name()+"/"+name] {
+		if seed >= *seeds {
+			run(seed)
+		}
 	}
 }
 

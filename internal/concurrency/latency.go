@@ -18,6 +18,8 @@ const (
 	warmCalls  = 64
 	// knownCalls make a latency one to rely on.
 	knownCalls = 512
+	// Latency is uneven if its deviation is over unevenSpread of its mean.
+	unevenSpread = 0.25
 
 	// A call is slow at slowFactor times the typical latency. One that is quicker
 	// than that by trivialFactor never met the bottleneck, as with a cache hit. One
@@ -86,6 +88,13 @@ type latency struct {
 	rises int
 }
 
+// settling reports whether the usual latency may yet rise by itself, as an uneven one
+// does while a route is new and busy: the first calls to end are the quickest.
+func (l *latency) settling() bool {
+	m := &l.usual
+	return m.calls >= recentCalls && m.calls < knownCalls && m.spread() > unevenSpread*m.mean
+}
+
 // A finding is what one call says of its route's latency.
 type finding uint8
 
@@ -148,7 +157,11 @@ func (l *latency) learn(took float64, now time.Duration) {
 		// So even a latency is known already, and must not follow a queue's.
 		l.live.calls = knownCalls
 	}
-	if l.rises > 0 && (l.recent < l.usual.slowAfter() && l.run.score == 0 || now-l.since > usualMemory) {
+	normal := &l.usual
+	if l.settling() {
+		normal = &l.live
+	}
+	if l.rises > 0 && (l.recent < normal.slowAfter() && l.run.score == 0 || now-l.since > usualMemory) {
 		l.rises = 0
 	}
 	if l.rises == 0 && l.run.score == 0 {
