@@ -35,7 +35,7 @@ func TestEachLimitIsNamedAndShowsWhatIsLeft(t *testing.T) {
 		s.get(100, "192.0.2.1", "")
 		return strings.Contains(s.meters(), "critical 50/s per rule")
 	})
-	for _, row := range strings.Split(s.meters(), "\n") {
+	for row := range strings.SplitSeq(s.meters(), "\n") {
 		if strings.Contains(row, "/h per") && (!strings.HasPrefix(row, "ok ") || !strings.Contains(row, "K left") || strings.Contains(row, "refus")) {
 			t.Errorf("a limit with room shows as %q", row)
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/failsafe-go/failsafe-go/failsafegrpc"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/retry"
@@ -90,10 +91,10 @@ func grpcClient(name string, s scenario, chain func(*cleanup) []grpc.UnaryClient
 				}
 				return nil
 			}
-			for i := len(interceptors) - 1; i >= 0; i-- {
+			for _, interceptor := range slices.Backward(interceptors) {
 				next := invoke
 				invoke = func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, opts ...grpc.CallOption) error {
-					return interceptors[i](ctx, method, req, reply, cc, next, opts...)
+					return interceptor(ctx, method, req, reply, cc, next, opts...)
 				}
 			}
 			req, reply := new(pb.SimpleRequest), new(pb.SimpleResponse)

@@ -15,7 +15,7 @@ func TestAPlanOffersItsLoad(t *testing.T) {
 }
 
 func TestFiguresCountOnlyAnswers(t *testing.T) {
-	tr := trial{scenario: scenario{stages: []stage{{load: 2, length: 5 * sec}}}, capacity: 500}
+	tr := trial{stages: []stage{{load: 2, length: 5 * sec}}, capacity: 500}
 	for due := 0 * ms; due < 5*sec; due += ms {
 		c := call{due: due, outcome: served, latency: 30 * ms}
 		if due%(2*ms) == 0 {
