@@ -74,7 +74,8 @@ func TestGoSnippetsCompile(t *testing.T) {
 		if !strings.Contains(code, "package ") {
 			head = "package snippet\n"
 			for _, pkg := range imports {
-				if regexp.MustCompile(`[^\w."]` + path.Base(strings.TrimSuffix(pkg, "/v9")) + `\.[A-Z]`).MatchString(code) {
+				name := path.Base(strings.TrimSuffix(pkg, "/go-redis/v9"))
+				if regexp.MustCompile(`[^\w."]` + name + `\.[A-Z]`).MatchString(code) {
 					head += fmt.Sprintf("import %q\n", pkg)
 				}
 			}

@@ -78,7 +78,8 @@ func (r record) text(sum string) ([]byte, error) {
 
 func pack(text []byte) ([]byte, error) {
 	var packed bytes.Buffer
-	packer := gzip.NewWriter(&packed)
+	// The default level leaves text with few repeats, such as base64, as it is.
+	packer, _ := gzip.NewWriterLevel(&packed, gzip.BestCompression) // The level is valid.
 	_, err := packer.Write(text)
 	err = errors.Join(err, packer.Close())
 	return packed.Bytes(), err

@@ -291,6 +291,10 @@ func healthyAnswers(r *run, c *call, report report) {
 		return
 	}
 	patient := func(c *call) bool { return (c.timeout == 0 || c.timeout >= ample) && c.cancelAfter == 0 && !c.abandons }
+	// An impatient caller's write may be queued, and one that cannot go behind it must not overtake it.
+	if rejection, ok := errors.AsType[*policy.Rejection](c.err); ok && rejection.Reason == policy.OutOfOrder && r.spool.used {
+		return
+	}
 	if patient(c) && !c.decided() && !c.queued() {
 		report("%v got %s", c.step, c.outcome())
 	}
