@@ -43,6 +43,15 @@ const (
 	outgrown = 2.2
 	// fastGrowth is how much a limit grows in the time of a call, while that is safe.
 	fastGrowth = 2
+
+	// Queueing is 0 at the base latency, and 1 at the target. A limit shows a queue
+	// from someQueueing, and none under noQueueing.
+	noQueueing, someQueueing = 0.15, 0.4
+	// A round scales a held limit by leastStep to mostStep. With no queue, it goes
+	// to at least pastKnee times the knee.
+	leastStep, mostStep, pastKnee = 0.7, 1.5, 1.15
+	// A limit or a latency that falls to staleFactor of what it was calls for a probe.
+	staleFactor = 0.6
 )
 
 type phase uint8
@@ -400,18 +409,17 @@ func (g *gate) beginHold(limit float64, now time.Duration) {
 
 func (g *gate) hold(mean float64, now time.Duration) {
 	target := g.target()
-	// queueing is 0 at the base, and 1 at the target.
 	queueing := (mean - g.base) / (target - g.base)
-	step := min(max(math.Sqrt(target/mean), 0.7), 1.5)
+	step := min(max(math.Sqrt(target/mean), leastStep), mostStep)
 	g.last = mean
 	switch {
-	case queueing >= 0.4:
+	case queueing >= someQueueing:
 		g.knee = g.limit
 	case g.round.full && g.limit > outgrown*g.knee:
 		g.beginConfirming(g.limit, now)
 		return
-	case queueing < 0.15:
-		step = max(step, min(1.15*g.limit/g.knee, 1.5))
+	case queueing < noQueueing:
+		step = max(step, min(pastKnee*g.limit/g.knee, mostStep))
 	}
 	if !g.round.slack {
 		g.capacity += (g.rate(mean) - g.capacity) / 4
@@ -423,8 +431,8 @@ func (g *gate) hold(mean float64, now time.Duration) {
 	g.top = max(g.top, min(limit, g.knee))
 
 	// A limit that keeps falling may be chasing a latency that no longer exists.
-	squeezed := limit < 0.6*g.top-1 || limit == 2 && queueing > 2 || g.rough && queueing > 1
-	if squeezed || now >= g.nextProbe || mean < 0.6*g.base {
+	squeezed := limit < staleFactor*g.top-1 || limit == 2 && queueing > 2 || g.rough && queueing > 1
+	if squeezed || now >= g.nextProbe || mean < staleFactor*g.base {
 		g.probedAt, g.fell, g.mayRise = now, false, squeezed || g.limiter.serving()
 		g.beginRound(probing, math.Floor(probeLoad*min(g.capacity*g.base, g.limit)), now)
 		return

@@ -131,7 +131,8 @@ func TestTightLoopsAreNotRefused(t *testing.T) {
 func TestABulkheadCapsEachKey(t *testing.T) {
 	var b Bulkhead
 	ann, bob := KeyOf([]byte("ann")), KeyOf([]byte("bob"))
-	if !b.Enter(ann, 2) || !b.Enter(ann, 2) || b.Enter(ann, 2) || !b.Enter(bob, 2) || b.InUse() != 2 {
+	first, second, third := b.Enter(ann, 2), b.Enter(ann, 2), b.Enter(ann, 2)
+	if !first || !second || third || !b.Enter(bob, 2) || b.InUse() != 2 {
 		t.Fatalf("ann did not get two places and bob a third; InUse = %d", b.InUse())
 	}
 	for _, key := range []Key{ann, ann, bob} {
