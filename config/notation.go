@@ -38,17 +38,20 @@ func readValue(raw string, to reflect.Value, about keys.Key) (err error) {
 		return err
 	case *Toggle:
 		on, err := notation.Switch(text)
-		if *p = Off; on {
+		*p = Off
+		if on {
 			*p = On
 		}
 		return err
 	case *classify.Status:
-		if err = p.UnmarshalText([]byte(text)); err == nil && *p == classify.OK && about.Name != "" {
+		err = p.UnmarshalText([]byte(text))
+		if err == nil && *p == classify.OK && about.Name != "" {
 			err = errors.New("OK is no fault; write an error status such as 503 or UNAVAILABLE")
 		}
 		return err
 	case *Priority:
-		if *p, _ = ParsePriority(text); *p == 0 {
+		*p, _ = ParsePriority(text)
+		if *p == 0 {
 			err = fmt.Errorf("%q is not a priority; write one of: critical, high, normal, low", text)
 		}
 	case *int:
@@ -72,7 +75,8 @@ func readValue(raw string, to reflect.Value, about keys.Key) (err error) {
 		*p = readOrder(text)
 	case *Key:
 		kind, name, named := strings.Cut(text, ":")
-		if *p = Key(strings.ToLower(strings.TrimSpace(kind))); named {
+		*p = Key(strings.ToLower(strings.TrimSpace(kind)))
+		if named {
 			*p += Key(":" + strings.TrimSpace(name))
 		}
 	case choice:

@@ -21,7 +21,8 @@ var policyFormat = decode.Format[Config]{
 	Value:   readValue,
 	Singles: singleValues,
 	Empty:   "the policy is empty; write {} if you mean the defaults",
-	Quota:   decode.Quota{Of: reflect.TypeFor[Rule](), Most: MaxRules, Refusal: tooManyRules}}
+	Quota:   decode.Quota{Of: reflect.TypeFor[Rule](), Most: MaxRules, Refusal: tooManyRules},
+}
 
 // Parse reads and validates a policy in YAML or JSON. Its error is a
 // *Error that lists every fault.

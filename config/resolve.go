@@ -149,7 +149,8 @@ func (r Rule) over(base Rule, pools map[string]int) Rule {
 	}
 	r.Retry = mechanismOver(r.Retry, base.Retry, (*Retry).inherit)
 	breakerOff := cmp.Or(r.Breaker, base.Breaker, &Breaker{}).Off
-	if r.Breaker = mechanismOver(r.Breaker, base.Breaker, (*Breaker).inherit); breakerOff {
+	r.Breaker = mechanismOver(r.Breaker, base.Breaker, (*Breaker).inherit)
+	if breakerOff {
 		r.Breaker = &Breaker{Off: true}
 	}
 	return r
@@ -318,7 +319,8 @@ func (b *Breaker) filled() *Breaker {
 	b.FailureCount = max(b.FailureCount, 0)
 	b.ConsecutiveFailures = zeroIfOff(cmp.Or(b.ConsecutiveFailures, Auto))
 	b.SlowCall = max(b.SlowCall, 0)
-	if b.SlowRatio = cmp.Or(b.SlowRatio, 0.5); b.SlowRatio == Off {
+	b.SlowRatio = cmp.Or(b.SlowRatio, 0.5)
+	if b.SlowRatio == Off {
 		b.SlowCall, b.SlowRatio = 0, 0
 	}
 	b.OpenFor = cmp.Or(b.OpenFor, Auto)

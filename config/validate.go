@@ -121,7 +121,8 @@ func (v *policyValidator) inheritance(direction Direction, s *Section) (ok bool)
 	}
 	copied := 0
 	for i := range s.Rules {
-		if copied += lists; s.Rules[i].Limits == nil {
+		copied += lists
+		if s.Rules[i].Limits == nil {
 			copied += limits
 		}
 		if copied > most {

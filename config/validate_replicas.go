@@ -58,7 +58,8 @@ func (v *ruleValidator) namesOneHost(key string) bool {
 		}
 		hosts = append(hosts, p.Host)
 	}
-	if hosts = slices.Compact(hosts); len(hosts) == 1 && hosts[0] != "" {
+	hosts = slices.Compact(hosts)
+	if len(hosts) == 1 && hosts[0] != "" {
 		return true
 	}
 	v.refuse(key, "lists where the calls to one host may go; put it in a rule whose patterns all name that host, as in `http: api.example.com/`")

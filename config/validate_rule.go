@@ -229,7 +229,8 @@ func (v *ruleValidator) cost() {
 func smallestTier(limits []Limit, least Tier) Tier {
 	for _, l := range limits {
 		for _, t := range slices.AppendSeq([]Tier{{l.Rate, l.Burst}}, maps.Values(l.Tiers)) {
-			if t.Burst = l.burstOf(t); l.Algorithm == LeakyBucket { // later calls wait for what a costly one took
+			t.Burst = l.burstOf(t)
+			if l.Algorithm == LeakyBucket { // later calls wait for what a costly one took
 				t.Burst = max(t.Burst, int(min(math.Ceil(t.Rate.Count), math.MaxInt32)))
 			}
 			if t.Rate.Count > 0 && (least.Burst == 0 || t.Burst < least.Burst) {

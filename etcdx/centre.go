@@ -146,7 +146,8 @@ func (c Centre) Switch(ctx context.Context, name string, on bool, note Note) (Ve
 				return nil, err
 			case !bytes.Equal(flipped, text):
 				edited = true
-				if v.SHA256, err = s.putText(ctx, flipped); err != nil {
+				v.SHA256, err = s.putText(ctx, flipped)
+				if err != nil {
 					return nil, err
 				}
 			}

@@ -91,7 +91,8 @@ func (f *follower) configure(ctx context.Context) error {
 	}
 	if f.Instance == "" {
 		var err error
-		if f.Instance, err = os.Hostname(); err != nil {
+		f.Instance, err = os.Hostname()
+		if err != nil {
 			return fmt.Errorf("etcdx: set Source.Instance, since the host has no name: %w", err)
 		}
 	}

@@ -75,7 +75,8 @@ func (s store) versions(ctx context.Context, first, last int) ([]Version, error)
 	}
 	versions := make([]Version, len(reply.Kvs))
 	for i, kv := range reply.Kvs {
-		if versions[i], err = decodeVersion(kv.Key, kv.Value); err != nil {
+		versions[i], err = decodeVersion(kv.Key, kv.Value)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -146,7 +147,8 @@ func (s store) commit(ctx context.Context, h head, versions []Version) error {
 	var value []byte
 	for _, v := range versions {
 		var err error
-		if value, err = (record{Version: &v}).encode(); err != nil {
+		value, err = (record{Version: &v}).encode()
+		if err != nil {
 			return err
 		}
 		puts = append(puts, clientv3.OpPut(s.versionKey(v.Number), string(value)))

@@ -96,7 +96,8 @@ func (streamTransport) Send(ctx context.Context, s *clientStream, attempt adapte
 	defer o.slot.Drop()
 	stream, err := s.streamer(attemptContext(ctx, &o.slot, s.method, &attempt), s.desc, s.cc, s.method, append(slices.Clip(s.opts), grpc.OnFinish(s.finished))...)
 	if request := s.request.Load(); err == nil && request != nil {
-		if err = stream.SendMsg(*request); err == nil {
+		err = stream.SendMsg(*request)
+		if err == nil {
 			err = stream.CloseSend()
 		}
 	}

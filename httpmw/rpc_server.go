@@ -113,8 +113,7 @@ var codes = map[int]classify.Status{
 }
 
 func (w *rpcWriter) failure(header http.Header, status int) rpc.Failure {
-	f := rpc.Failure{HTTPStatus: status, Message: http.StatusText(status),
-		Code: cmp.Or(codes[status], classify.Unavailable)}
+	f := rpc.Failure{HTTPStatus: status, Message: http.StatusText(status), Code: cmp.Or(codes[status], classify.Unavailable)}
 	f.Reason, f.Stop = rejectReason(header), first(header, headerShouldRetry) == no[0]
 	f.Wait, f.HasWait = w.wait, w.wait > 0
 	if f.Reason != "" {

@@ -67,7 +67,8 @@ func glueFunc(s scenario) contender {
 				defer cancel()
 				var err error
 				for range 3 {
-					if err = g.guard(func() error { _, err := c.load(ctx); return err }); !errors.Is(err, errDown) {
+					err = g.guard(func() error { _, err := c.load(ctx); return err })
+					if !errors.Is(err, errDown) {
 						break
 					}
 				}

@@ -112,7 +112,8 @@ func glueTransport(g *glue, s scenario, base http.RoundTripper) http.RoundTrippe
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 		HTTPClient: &http.Client{Transport: roundTripper(func(r *http.Request) (resp *http.Response, err error) {
 			verdict := g.guard(func() error {
-				if resp, err = base.RoundTrip(r); err == nil && resp.StatusCode >= http.StatusInternalServerError {
+				resp, err = base.RoundTrip(r)
+				if err == nil && resp.StatusCode >= http.StatusInternalServerError {
 					return errDown
 				}
 				return err

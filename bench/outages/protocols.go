@@ -119,7 +119,8 @@ func connectHTTP(h *hop) service {
 			return err
 		}
 		defer resp.Body.Close()
-		if _, err = io.Copy(io.Discard, resp.Body); err == nil && resp.StatusCode != http.StatusOK {
+		_, err = io.Copy(io.Discard, resp.Body)
+		if err == nil && resp.StatusCode != http.StatusOK {
 			return errFailed
 		}
 		return err

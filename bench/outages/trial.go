@@ -197,7 +197,8 @@ func (r *run) offer(f flow, arrivals *rand.Rand, call service, calls *sync.WaitG
 		f.until = r.length
 	}
 	for at, id := f.from, 0; ; id++ {
-		if at += seconds(arrivals.ExpFloat64() / f.rate); at >= f.until {
+		at += seconds(arrivals.ExpFloat64() / f.rate)
+		if at >= f.until {
 			return
 		}
 		time.Sleep(at - time.Since(r.began))
@@ -212,7 +213,8 @@ func (r *run) offer(f flow, arrivals *rand.Rand, call service, calls *sync.WaitG
 			well := f.bystander || !troubled && len(r.faults) > 0 && at >= r.faults[0].from
 			result := score{calls: 1}
 			if call(ctx, f.endpoint) != nil {
-				if result.lost = 1; well {
+				result.lost = 1
+				if well {
 					result.needless = 1
 				}
 			}

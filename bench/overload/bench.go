@@ -71,7 +71,8 @@ func (b *bench) run(ctx context.Context, s scenario, g guard) (*trial, error) {
 			ctx, cancel := context.WithDeadline(ctx, due.Add(s.deadline))
 			defer cancel()
 			c.outcome = server.clientFor(flows[c.flow]).send(ctx, flows[c.flow].route, c.work)
-			if c.latency = time.Since(due); c.outcome == served && c.latency > s.deadline {
+			c.latency = time.Since(due)
+			if c.outcome == served && c.latency > s.deadline {
 				c.outcome = failed
 			}
 			return nil

@@ -41,7 +41,8 @@ func start(ctx context.Context, s scenario, g guard, speed float64) (*process, e
 	}
 	p := &process{command: exec.CommandContext(ctx, "taskset", "-c", theirs, self, "serve", s.name, string(g), fmt.Sprint(speed))}
 	p.command.Stderr = os.Stderr
-	if p.stdin, err = p.command.StdinPipe(); err != nil {
+	p.stdin, err = p.command.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	stdout, err := p.command.StdoutPipe()
@@ -52,7 +53,8 @@ func start(ctx context.Context, s scenario, g guard, speed float64) (*process, e
 		return nil, err
 	}
 	var address string
-	if _, err = fmt.Fscanln(stdout, &address); err == nil {
+	_, err = fmt.Fscanln(stdout, &address)
+	if err == nil {
 		p.client, err = dial(s, g, nil, address)
 	}
 	if err == nil {

@@ -78,7 +78,8 @@ func (cmd *diffCommand) Run(ctx context.Context, c *console) error {
 		}
 		var sides [2]diffSide
 		for i, name := range names {
-			if sides[i], err = readSide(ctx, centre, name); err != nil {
+			sides[i], err = readSide(ctx, centre, name)
+			if err != nil {
 				return err
 			}
 		}

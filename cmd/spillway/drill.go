@@ -58,7 +58,8 @@ func (c *drillCommand) Run(ctx context.Context, con *console) error {
 	for i, d := range drills {
 		progress.show(fmt.Sprintf("drill %d of %d: %s", i+1, len(drills), d.Name))
 		var result drill.Result
-		if result, err = plan.Run(ctx, d, injectors[d.Dependency()]); err != nil {
+		result, err = plan.Run(ctx, d, injectors[d.Dependency()])
+		if err != nil {
 			break
 		}
 		results = append(results, result)
@@ -68,7 +69,8 @@ func (c *drillCommand) Run(ctx context.Context, con *console) error {
 		err = fmt.Errorf("interrupted, so there may be more %w: %w", errFindings, err)
 	}
 	passed := !slices.ContainsFunc(results, func(r drill.Result) bool { return !r.Passed })
-	if err = errors.Join(err, c.write(con, results, passed && err == nil)); err == nil && !passed {
+	err = errors.Join(err, c.write(con, results, passed && err == nil))
+	if err == nil && !passed {
 		return errFindings
 	}
 	return err

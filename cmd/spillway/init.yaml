@@ -2,7 +2,7 @@
 version: 1
 service: my-service
 
-inbound:                       # calls that this service answers; the shedder is on already
+inbound:                       # calls that this service answers; load shedding is on already
   defaults:
     timeout: 10s               # give a download or a stream a rule with `timeout: off`
     # limits:

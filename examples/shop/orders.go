@@ -113,7 +113,8 @@ func (b *orderBook) save(o order) {
 	if b.byID == nil {
 		b.byID = map[string]order{}
 	}
-	if b.byID[o.ID] = o; o.PointsPending {
+	b.byID[o.ID] = o
+	if o.PointsPending {
 		b.pending = append(b.pending, o.ID)
 	}
 }

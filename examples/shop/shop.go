@@ -51,7 +51,8 @@ type settings struct {
 }
 
 func (how *settings) startTracing(ctx context.Context) (err error) {
-	if how.storefrontTraces, err = tracing.Start(ctx, "storefront"); err == nil {
+	how.storefrontTraces, err = tracing.Start(ctx, "storefront")
+	if err == nil {
 		how.catalogTraces, err = tracing.Start(ctx, "catalog")
 	}
 	return err
@@ -107,7 +108,8 @@ func (s *shop) close() {
 func (s *shop) path(file string) string { return filepath.Join(s.dir, file) }
 
 func (s *shop) writePolicies() (err error) {
-	if s.dir, err = os.MkdirTemp("", "shop"); err != nil {
+	s.dir, err = os.MkdirTemp("", "shop")
+	if err != nil {
 		return err
 	}
 	s.onClose(func() { os.RemoveAll(s.dir) })
@@ -178,7 +180,8 @@ func (s *shop) environment(service string, traces tracing.Service) environment {
 }
 
 func (s *shop) startCatalog() (err error) {
-	if s.catalog, err = newCatalog(s.environment("catalog", s.catalogTraces)); err != nil {
+	s.catalog, err = newCatalog(s.environment("catalog", s.catalogTraces))
+	if err != nil {
 		return err
 	}
 	s.onClose(s.catalog.close)
@@ -191,7 +194,8 @@ func (s *shop) startStorefront() (err error) {
 	if s.redis != nil {
 		env.options = append(env.options, policy.WithStore(redisx.NewStore(s.redis)))
 	}
-	if s.storefront, err = newStorefront(env, s.catalogNames); err != nil {
+	s.storefront, err = newStorefront(env, s.catalogNames)
+	if err != nil {
 		return err
 	}
 	s.onClose(s.storefront.close)

@@ -45,7 +45,8 @@ func newStorefront(env environment, names resolver.Builder) (*storefront, error)
 
 	dial := append(grpcint.DialOptions(engine), grpcint.Balanced()) // Spillway
 	dial = append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithResolvers(names), env.traces.DialOption())
-	if s.catalog.ClientConn, err = grpc.NewClient(catalogTarget, dial...); err != nil {
+	s.catalog.ClientConn, err = grpc.NewClient(catalogTarget, dial...)
+	if err != nil {
 		s.close()
 		return nil, err
 	}

@@ -21,7 +21,8 @@ type ramp struct {
 }
 
 func (r *ramp) admit(now time.Duration) bool {
-	if r.credit += r.level; r.credit < levels && now-r.admitted < sparseGap {
+	r.credit += r.level
+	if r.credit < levels && now-r.admitted < sparseGap {
 		return false
 	}
 	r.credit, r.admitted = max(r.credit-levels, 0), now

@@ -48,7 +48,8 @@ func (s *streak) succeed() {
 }
 
 func (s *streak) fail(r *Result, endpoint *Breaker) {
-	if s.failures++; s.failures == 1 {
+	s.failures++
+	if s.failures == 1 {
 		s.first, s.endpoint = r.Now, endpoint
 		s.needed = int(min(max(math.Log(chance)/math.Log(s.rate), minStreak), maxStreak))
 	}
@@ -60,7 +61,8 @@ func (s *streak) fail(r *Result, endpoint *Breaker) {
 		return
 	}
 	// The first call may have been under way long before the outage.
-	if s.causes++; s.causes <= 2 {
+	s.causes++
+	if s.causes <= 2 {
 		s.since = r.Began
 	}
 	s.last = r.Now

@@ -15,7 +15,8 @@ func (m *meter) takeBucket(c Claim) Verdict {
 	at := anchor.Add(c.Now)
 	var wait time.Duration
 	if !m.bucket.AllowN(at, c.Cost) {
-		if wait = m.bucketWait(c, m.burst()); wait > c.Patience {
+		wait = m.bucketWait(c, m.burst())
+		if wait > c.Patience {
 			if m.scale < 1 { // By then, a bucket that is warming up will ask for more.
 				wait = m.bucketWait(c, m.spec.Burst)
 			}

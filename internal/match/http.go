@@ -165,10 +165,7 @@ func (n *node) find(path string, wildSlash bool) *Pattern {
 	if n == nil {
 		return nil
 	}
-	first, rest, more := path, "", false
-	if before, after, ok := strings.Cut(path, "/"); ok {
-		first, rest, more = before, after, true
-	}
+	first, rest, more := strings.Cut(path, "/")
 	slash := first == "%2F" || first == "%2f"
 	wild := !slash || wildSlash
 	if path == "" {

@@ -7,7 +7,8 @@ import (
 
 // Target returns a URL's host in lower case and without its scheme's own port, and that port.
 func Target(u *url.URL) (host string, impliedPort uint16) {
-	if host = strings.ToLower(u.Host); u.Scheme == "https" {
+	host = strings.ToLower(u.Host)
+	if u.Scheme == "https" {
 		return strings.TrimSuffix(host, ":443"), 443
 	}
 	return strings.TrimSuffix(host, ":80"), 80

@@ -47,7 +47,8 @@ func (t *Latency) Quantile(q float64, now time.Duration) (took time.Duration, sa
 	}
 	rest := t.weight * float32(1-q)
 	for i := buckets - 1; i >= 0; i-- {
-		if rest -= t.recent[i]; rest < 0 {
+		rest -= t.recent[i]
+		if rest < 0 {
 			return upperBound(i), int(t.weight)
 		}
 	}

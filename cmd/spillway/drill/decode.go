@@ -23,7 +23,8 @@ func readValue(raw string, to reflect.Value, _ keys.Key) (err error) {
 		*p = raw
 		return nil
 	case *bool:
-		if *p, err = notation.Switch(text); err == nil && !*p {
+		*p, err = notation.Switch(text)
+		if err == nil && !*p {
 			err = errors.New("only true is checked; remove the key to leave it unchecked")
 		}
 		return err
@@ -31,7 +32,8 @@ func readValue(raw string, to reflect.Value, _ keys.Key) (err error) {
 		*p, err = notation.Count(text)
 	case *float64:
 		var ok bool
-		if *p, ok = notation.Number(text); !ok {
+		*p, ok = notation.Number(text)
+		if !ok {
 			err = fmt.Errorf("%q is not a number; write one such as 10", text)
 		}
 	case *time.Duration:

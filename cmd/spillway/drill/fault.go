@@ -35,7 +35,8 @@ func (p *Plan) Injectors() (byName map[string]Injector, stop func(), err error) 
 			byName[name], err = newPolicyFile(dep.Policy, dep.Rule)
 		} else {
 			var proxy *Proxy
-			if proxy, err = StartProxy(dep.Listen, dep.Upstream); err == nil {
+			proxy, err = StartProxy(dep.Listen, dep.Upstream)
+			if err == nil {
 				byName[name], proxies = proxy, append(proxies, proxy)
 			}
 		}

@@ -51,7 +51,8 @@ func (f policyFile) Inject(fault Fault) (end func() error, err error) {
 
 // rewrite returns the file's text as it is, and as it would be with a fault.
 func (f policyFile) rewrite(fault Fault) (original, faulty []byte, err error) {
-	if original, err = os.ReadFile(f.path); err != nil {
+	original, err = os.ReadFile(f.path)
+	if err != nil {
 		return nil, nil, err
 	}
 	before, err := policy.ParseFile(f.path, original)
@@ -62,7 +63,8 @@ func (f policyFile) rewrite(fault Fault) (original, faulty []byte, err error) {
 	if index < 0 {
 		return nil, nil, fmt.Errorf("%s has no outbound rule named %q", f.path, f.rule)
 	}
-	if faulty, err = withFault(original, index, fault); err == nil {
+	faulty, err = withFault(original, index, fault)
+	if err == nil {
 		err = onlyFaultDiffers(before, faulty, index)
 	}
 	if err != nil {

@@ -73,7 +73,8 @@ func (p *Plan) fillDefaults(dir string) {
 	}
 	for i := range p.Drills {
 		d := &p.Drills[i]
-		if d.For = cmp.Or(d.For, 10*time.Second); d.Burst != "" {
+		d.For = cmp.Or(d.For, 10*time.Second)
+		if d.Burst != "" {
 			d.Times = cmp.Or(d.Times, 10)
 		}
 	}

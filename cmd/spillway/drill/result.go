@@ -48,7 +48,8 @@ func (r Ratio) String() string {
 func (r *rehearsal) result() Result {
 	result := Result{Name: r.Name, Checks: r.checks(), Load: map[string]Tally{}, timeline: r.timeline()}
 	result.Passed = !slices.ContainsFunc(result.Checks, func(c Check) bool { return !c.Passed })
-	if result.BreakerOpened = r.breakerOpened(); !r.recovered.IsZero() {
+	result.BreakerOpened = r.breakerOpened()
+	if !r.recovered.IsZero() {
 		result.Recovered = r.recovered.Sub(r.faultEnd)
 	}
 	for _, s := range r.streams {

@@ -79,7 +79,8 @@ func (p *Plan) Run(ctx context.Context, d Drill, faults Injector) (Result, error
 }
 
 func (r *rehearsal) act(ctx context.Context, faults Injector) (err error) {
-	if r.calm, err = r.awaitCalm(ctx, r.plan.Settle); err != nil || r.calm.IsZero() {
+	r.calm, err = r.awaitCalm(ctx, r.plan.Settle)
+	if err != nil || r.calm.IsZero() {
 		return err
 	}
 	for _, s := range r.streams {
@@ -127,7 +128,8 @@ func (r *rehearsal) awaitCalm(ctx context.Context, within time.Duration) (time.T
 		if since.Before(began) {
 			continue
 		}
-		if r.trouble = r.unwell(since); r.trouble == "" {
+		r.trouble = r.unwell(since)
+		if r.trouble == "" {
 			return since, nil
 		}
 		if since.Sub(began) >= within {
@@ -208,7 +210,8 @@ func (r *rehearsal) stopLoad() {
 		s.flow.Stop()
 	}
 	for _, s := range r.streams {
-		if s.samples = s.flow.Wait(); s.burst != nil {
+		s.samples = s.flow.Wait()
+		if s.burst != nil {
 			s.samples = append(s.samples, s.burst.Wait()...)
 		}
 		s.generator.Close()

@@ -44,7 +44,8 @@ func (c Collector) Await(t *testing.T, service, call string, wanted func(counts 
 	t.Helper()
 	var got map[string]int
 	for end := time.Now().Add(20 * time.Second); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
-		if got = countInCalls(t, c.query+"/api/traces?limit=5000&service="+service, call); wanted(got) {
+		got = countInCalls(t, c.query+"/api/traces?limit=5000&service="+service, call)
+		if wanted(got) {
 			return
 		}
 	}

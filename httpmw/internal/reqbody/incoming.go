@@ -34,7 +34,8 @@ func (b *Incoming) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.reading = false; b.cut && err != nil {
+	b.reading = false
+	if b.cut && err != nil {
 		err = context.DeadlineExceeded
 	}
 	return n, err
@@ -47,7 +48,8 @@ func (b *Incoming) beginRead() bool {
 		b.cut = true
 		return false
 	}
-	if b.reading = true; b.unwatch == nil {
+	b.reading = true
+	if b.unwatch == nil {
 		b.unwatch = context.AfterFunc(b.ctx, b.interrupt)
 	}
 	return true
@@ -77,7 +79,8 @@ func (b *Incoming) WasCut() bool {
 func (b *Incoming) Release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.handlerDone = true; b.unwatch != nil {
+	b.handlerDone = true
+	if b.unwatch != nil {
 		b.unwatch()
 	}
 }

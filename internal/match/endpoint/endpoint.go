@@ -55,7 +55,8 @@ type Learner[T any] struct {
 func (l *Learner[T]) Find(tree *Tree[T], path string, now time.Duration) *T {
 	at := &tree.root
 	for range maxDepth {
-		if path = trim(path); path == "" {
+		path = trim(path)
+		if path == "" {
 			break
 		}
 		var s segment

@@ -91,7 +91,8 @@ func syntaxError(err error, data []byte) *Error {
 	case strings.Contains(message, "UTF-8"):
 		advice = "save the file as UTF-8"
 		for text := range bytes.Lines(data) {
-			if line++; !utf8.Valid(text) {
+			line++
+			if !utf8.Valid(text) {
 				break
 			}
 		}
@@ -194,7 +195,8 @@ func Pairs(mapping *yaml.Node, fault func(key string, err Error)) []Pair {
 		lines[key.Value] = line
 	}
 	for _, source := range merged {
-		if source = Follow(source); source.Kind != yaml.MappingNode {
+		source = Follow(source)
+		if source.Kind != yaml.MappingNode {
 			fault("<<", Error{lines["<<"], "can merge only mappings, as in <<: *name"})
 			continue
 		}

@@ -85,11 +85,13 @@ func (m *meter) measure(ctx context.Context, rate float64, length time.Duration)
 	for bad := 0; bad < patience && ctx.Err() == nil; {
 		<-ticker.C
 		elapsed := time.Since(began)
-		if step.Verdict, step.Why = m.look(flow, rate, elapsed); step.Verdict != Healthy {
+		step.Verdict, step.Why = m.look(flow, rate, elapsed)
+		if step.Verdict != Healthy {
 			bad++
 			continue
 		}
-		if bad = 0; elapsed >= length {
+		bad = 0
+		if elapsed >= length {
 			break
 		}
 	}

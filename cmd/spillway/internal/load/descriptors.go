@@ -43,7 +43,8 @@ func (g *Generator) encodeBodies(ctx context.Context, conn *grpc.ClientConn, ful
 		if err := decoder.Unmarshal(call.Body, request); err != nil {
 			return fmt.Errorf("the body is not a %s: %w", method.Input().FullName(), err)
 		}
-		if g.calls[i].Body, err = proto.Marshal(request); err != nil {
+		g.calls[i].Body, err = proto.Marshal(request)
+		if err != nil {
 			return err
 		}
 	}
