@@ -32,6 +32,8 @@ const (
 	surelyIdle = 0.6
 	// A probe is quicker at quickerFactor times the latency before it.
 	quickerFactor = 0.85
+	// A probe that is no quicker goes lower, until it has taken briefProbe.
+	briefProbe = 2 * doubtFor
 	// Probes are at least probeEvery apart, and probeSpacing times their length.
 	// After those that are in vain, the spacing grows to maxVain.
 	probeEvery   = 3 * time.Second
@@ -330,6 +332,9 @@ func (g *gate) judgeProbe(mean, deviation float64, now time.Duration) {
 	case !g.helpless && mean > g.base+doubt && g.limiter.serving() && g.limiter.leader(g, now) != nil:
 		g.helpless = true
 		g.beginRound(probing, g.limit, now)
+	case !g.atKnee && !g.fell && g.limit >= 2 && g.limiter.serving() && now-g.probedAt < briefProbe:
+		// Other routes may fill what this limit has freed, and a lower one costs little yet.
+		g.beginRound(probing, math.Floor(g.limit/2), now)
 	case !g.atKnee && (!g.fell || 2*g.round.lost > g.round.ended):
 		// The work has become slower. A doubt that keeps returning waits ever longer.
 		g.nextProbe, g.surgedAt = now+g.vain*(now-g.probedAt), now
@@ -432,7 +437,7 @@ func (g *gate) hold(mean float64, now time.Duration) {
 
 	// A limit that keeps falling may be chasing a latency that no longer exists.
 	squeezed := limit < staleFactor*g.top-1 || limit == 2 && queueing > 2 || g.rough && queueing > 1
-	if squeezed || now >= g.nextProbe || mean < staleFactor*g.base {
+	if squeezed || now >= g.nextProbe && g.round.full || mean < staleFactor*g.base {
 		g.probedAt, g.fell, g.mayRise = now, false, squeezed || g.limiter.serving()
 		g.beginRound(probing, math.Floor(probeLoad*min(g.capacity*g.base, g.limit)), now)
 		return

@@ -20,6 +20,8 @@ var rareSeeds = map[string][]uint64{
 	// A call waits long in a queue that is about to clear.
 	"TestBurstsBelowCapacityAreServed/2x200ms/fixed/batch=3":       {16, 32},
 	"TestBurstsBelowCapacityAreServed/2x200ms/exponential/batch=3": {6},
+	// A route joins a gate in the middle of its first probe.
+	"TestHigherPrioritiesAreServedThroughAFlood/cpu/3 over 0": {17, 19},
 }
 
 func seeded(t *testing.T, name string, test func(t *testing.T, s *sim)) {

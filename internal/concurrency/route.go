@@ -122,6 +122,10 @@ func (l *Limiter) move(r *Route, to *gate, now time.Duration) {
 	if to.owner != r || to.phase != open {
 		to.routes++
 		to.drained = max(to.drained, now+seconds(r.recent))
+		if to.phase == probing && !to.atKnee {
+			// The probe now measures this route too, so it must compare like with like.
+			to.last = max(to.last, r.recent/to.size(r))
+		}
 	}
 	for w := from.queue.oldest; w != nil; {
 		next := w.inGate.next
