@@ -108,8 +108,10 @@ func (g *gate) publish() {
 
 func (g *gate) enter(p *Permit, r *Route, c Call, now time.Duration, notify func()) (Verdict, *waiter) {
 	c.Priority = min(max(c.Priority, 0), Priorities-1)
+	// Calls that take no lock can fill the room, so it is read once: a waiter needs a lane.
+	free := g.queue.len == 0 && g.hasRoom()
 	var ln *lane
-	if g.shut.Load() || !g.hasRoom() {
+	if g.shut.Load() || !free {
 		ln = g.queue.arrive(r, c)
 	}
 	verdict := queued
@@ -117,7 +119,7 @@ func (g *gate) enter(p *Permit, r *Route, c Call, now time.Duration, notify func
 	switch {
 	case !g.trial.running && g.stall.refuses(g.inFlight(), c.Pooled, now):
 		verdict = Refused
-	case g.stall.on, g.queue.len == 0 && g.hasRoom():
+	case g.stall.on, free:
 		verdict = Admitted
 	case c.Shadow && g.phase != open && r.recent > max(patience.Seconds()/10, 2*r.usual.slowAfter()):
 		verdict = Refused
