@@ -217,7 +217,8 @@ func (g *gate) dispatch(now time.Duration) {
 // refuse drops a waiting call, unless this tick has had its share of refusals.
 // Thousands at once would take the CPU from the calls that are being served.
 func (g *gate) refuse(w *waiter, now time.Duration) bool {
-	if g.refusals--; g.refusals < 0 {
+	g.refusals--
+	if g.refusals < 0 {
 		return false
 	}
 	g.drop(w, Refused, now)

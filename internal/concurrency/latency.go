@@ -127,7 +127,8 @@ func (l *latency) observe(p *Permit, took, ahead float64, now time.Duration, o O
 			return risen
 		}
 	case !slow && !early:
-		if l.run.score -= promptScore; l.run.score <= 0 {
+		l.run.score -= promptScore
+		if l.run.score <= 0 {
 			l.run = run{}
 		}
 		return prompt

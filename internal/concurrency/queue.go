@@ -192,7 +192,8 @@ func (q *queue) evict() {
 		if t.wanted < least {
 			lightest, least = key, t.wanted
 		}
-		if seen++; seen == evictionSample {
+		seen++
+		if seen == evictionSample {
 			break
 		}
 	}
@@ -208,7 +209,8 @@ func (q *queue) push(w *waiter, ln *lane) {
 	q.append(w, inGate)
 	ln.append(w, inLane)
 	t := ln.tenant
-	if t.waiting++; t.waiting == 1 {
+	t.waiting++
+	if t.waiting == 1 {
 		t.since = w.since
 		heap.Push(&q.turns, t)
 	}
@@ -219,7 +221,8 @@ func (q *queue) remove(w *waiter) {
 	q.unlink(w, inGate)
 	w.lane.unlink(w, inLane)
 	t := w.lane.tenant
-	if t.waiting--; t.waiting == 0 {
+	t.waiting--
+	if t.waiting == 0 {
 		heap.Remove(&q.turns, t.index)
 	}
 }
@@ -268,7 +271,8 @@ func (q *queue) charge(ln *lane, extra float64) {
 
 func (q *queue) advance(ln *lane, cost float64) {
 	ln.tag += cost
-	if ln.tenant.tag += cost; ln.tenant.waiting > 0 {
+	ln.tenant.tag += cost
+	if ln.tenant.waiting > 0 {
 		heap.Fix(&q.turns, ln.tenant.index)
 	}
 }
@@ -278,7 +282,8 @@ func (q *queue) advance(ln *lane, cost float64) {
 func (q *queue) withinShare(ln *lane) bool {
 	t, spare := ln.tenant, 0.0
 	for priority, class := range q.classes {
-		if spare += class.used; priority >= t.priority {
+		spare += class.used
+		if priority >= t.priority {
 			spare -= class.wanted
 		}
 	}

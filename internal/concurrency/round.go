@@ -48,7 +48,8 @@ func (r *round) enrol(now time.Duration) (number uint32) {
 func (r *round) finish(start time.Duration, took, size, base float64, o Outcome) {
 	r.starts -= start.Seconds()
 	if o == Ignored {
-		if r.enrolled--; r.enrolled < roundCalls/2 {
+		r.enrolled--
+		if r.enrolled < roundCalls/2 {
 			r.closed = 0
 		}
 		return
