@@ -182,6 +182,7 @@ func (l *Limiter) Acquire(ctx context.Context, p *Permit, r *Route, c Call, now 
 func (l *Limiter) enter(p *Permit, r *Route, c Call, now time.Duration, notify func()) (Verdict, *waiter) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	r.priority = c.Priority
 	l.tick(r, now)
 	return r.gate.Load().enter(p, r, c, now, notify)
 }

@@ -238,6 +238,31 @@ func TestHigherPrioritiesAreServedThroughAFlood(t *testing.T) {
 	}
 }
 
+// Neither route has ever been seen with no queue.
+func TestHigherPrioritiesAreServedFromAColdStart(t *testing.T) {
+	for name, kind := range map[string]func(rate) *flow{"pool": pooled, "cpu": burning} {
+		seeded(t, name, func(t *testing.T, s *sim) {
+			flood, vital := kind(steady(2000)), kind(steady(200))
+			vital.priority, vital.pool = Priorities-1, flood.pool
+			s.run(6*sec, flood, vital)
+			if r := measure(0, 6*sec, vital); r.served < r.offered {
+				t.Errorf("served %d of %d, refused %d", r.served, r.offered, r.refused)
+			}
+			wantGood(t, measure(3*sec, 6*sec, flood, vital), 340, 500*ms)
+		})
+	}
+}
+
+func TestPrioritiesDoNotJoinTwoBottlenecks(t *testing.T) {
+	seeded(t, "pools", func(t *testing.T, s *sim) {
+		a := pooled(stepping(2*sec, 200, 2000))
+		b := &flow{rate: stepping(2*sec, 40, 240), service: fixed(50 * ms), pool: &pool{slots: 4}, deadline: 500 * ms, priority: Priorities - 1}
+		s.run(22*sec, a, b)
+		wantGood(t, measure(2*sec, 22*sec, a), 0.9*400, 100*ms)
+		wantGood(t, measure(2*sec, 22*sec, b), 0.9*80, 500*ms)
+	})
+}
+
 func TestAFloodOfCriticalCallsIsShedToo(t *testing.T) {
 	seeded(t, "pool", func(t *testing.T, s *sim) {
 		flood, low := pooled(stepping(sec, 100, 2000)), pooled(steady(100))

@@ -16,6 +16,8 @@ const (
 	sparedCalls = 48
 	// apartFor is how long a route that has left a shared gate keeps away.
 	apartFor = 10 * time.Second
+	// newFor is how long a flood may take to show on a new route.
+	newFor = 500 * time.Millisecond
 )
 
 // A Route is the state of one route or endpoint, under one Limiter. Its zero
@@ -34,8 +36,13 @@ type Route struct {
 	heldCalls  int
 	excess     float64
 	apartUntil time.Duration
-	// tied is set if it joined its gate because its own could not make it quick.
+	// tied is set if it must stay at the gate that it joined until that opens.
 	tied bool
+	// priority is that of its last call to take the lock.
+	priority int
+	// calm is set once it has had calls, no longer new, with no gate holding any back.
+	born time.Duration
+	calm bool
 }
 
 // tick does a route's thinking, if that is due.
@@ -46,6 +53,7 @@ func (l *Limiter) tick(r *Route, now time.Duration) {
 	r.nextTick.Store(int64(now + tick))
 	r.samples.Store(0)
 	if r.gate.Load() == nil {
+		r.born = now
 		r.gate.Store(l.newGate(r, now))
 	}
 	g := r.gate.Load()
@@ -60,6 +68,7 @@ func (l *Limiter) tick(r *Route, now time.Duration) {
 // have one limit and take their turns. A route is behind others if it has become
 // slow with no surge of its own, or if its own limit cannot make it quick.
 func (l *Limiter) regroup(r *Route, g *gate, now time.Duration) {
+	r.calm = r.calm || len(l.busy) == 0 && now-r.born >= newFor
 	if len(l.busy) > maxApart {
 		for other := range l.busy {
 			other.tick(now) // Its routes may have had no call since its overload.
@@ -69,8 +78,11 @@ func (l *Limiter) regroup(r *Route, g *gate, now time.Duration) {
 		delayed := r.rises > 0 || !lead.atKnee && lead.phase == probing && r.run.score >= joinScore
 		alone := g.phase != open || g.surged(now-seconds(2*r.recent))
 		crowded := len(l.busy) > maxApart && !g.atKnee && (delayed || g.phase != open)
-		if g.helpless || (delayed && !alone || crowded) && now >= r.apartUntil {
-			r.tied, lead.owner.heldCalls = g.helpless, 0
+		// A route that has known only overload cannot tell whose queue it meets.
+		// Priorities hold only within one gate, so in doubt it shares one.
+		ranked := g.phase != open && r.priority != lead.owner.priority && (!r.calm || !lead.owner.calm)
+		if g.helpless || ranked || (delayed && !alone || crowded) && now >= r.apartUntil {
+			r.tied, lead.owner.heldCalls = g.helpless || ranked, 0
 			l.move(r, lead, now)
 			return
 		}
