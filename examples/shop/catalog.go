@@ -40,6 +40,7 @@ func newCatalog(env environment) (*catalog, error) {
 		prices:   &http.Client{Transport: httpmw.Transport(engine, env.network)},                      // Spillway
 		database: sql.OpenDB(sqlmw.Connector(engine, "db", newDriver(env.network))),                   // Spillway
 	}
+	c.database.SetMaxOpenConns(databaseConns)
 	registerCatalog(c.server, c)
 	return c, nil
 }

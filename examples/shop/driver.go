@@ -18,6 +18,9 @@ func newDriver(network http.RoundTripper) driver.Connector {
 	return databaseDriver{&http.Client{Transport: network}}
 }
 
+// databaseConns bounds the pool, so that a burst does not use up the open files.
+const databaseConns = 200
+
 // productQuery is the one statement that the database knows.
 const productQuery = "SELECT name FROM products WHERE id = $1"
 
