@@ -124,6 +124,7 @@ func (unaryTransport) Send(ctx context.Context, u unary, attempt adapter.Attempt
 	}
 	r.Err, r.Result = err, result(err, got.trailer)
 	// gRPC gives trailers, if only empty ones, to any call that had a stream.
+	r.Unsigned = got.trailer == nil
 	r.CallersFault = refusedMetadata(ctx, &r.Result, got.trailer != nil) || r.Result.Status == classify.Internal && unencodable(u.req)
 	// gRPC names the peer as soon as it has a stream to it.
 	r.Result.Unsent = r.Result.Status == classify.Unavailable && got.peer != nil && got.peer.Addr == nil

@@ -103,6 +103,7 @@ func (streamTransport) Send(ctx context.Context, s *clientStream, attempt adapte
 	}
 	if err != nil {
 		r := streamReply{Err: err, Result: result(err, nil), Replica: o.slot.Take()}
+		r.Unsigned = stream == nil
 		r.Result.Unsent = stream == nil && r.Result.Status == classify.Unavailable
 		r.CallersFault = refusedMetadata(ctx, &r.Result, stream != nil)
 		return r

@@ -110,6 +110,8 @@ type Reply[A any] struct {
 	// Unreachable says that there is no connection to the target. A Result that
 	// is Unsent says so too.
 	Unreachable bool
+	// Unsigned says that it failed before the transport asked the program for credentials.
+	Unsigned bool
 	// Open says that a body or a stream goes on.
 	Open bool
 	// Unanswered says that it opened without a word from its peer.

@@ -142,7 +142,7 @@ func (x *outbound[Q, A]) send(a *attempt, told *contract.Attempt, reply *contrac
 	if x.Plan.Rule.Fault == nil || !x.inject(a, told, reply) {
 		x.sendInScope(a.ctx, told, reply)
 		x.moveOn(a, told, reply)
-		if x.engine.spool != nil && replayOf(x.Call.Ctx) == nil { // A worker has other code below it.
+		if x.engine.spool != nil && !reply.Unsigned && replayOf(x.Call.Ctx) == nil { // A worker has other code below it.
 			x.Plan.Target.ReadBelow.Ran()
 		}
 	}

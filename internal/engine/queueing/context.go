@@ -23,7 +23,7 @@ func (w *Write[Q, A]) Queued(q *config.Queue) (backend.QueuedCall, error) {
 	}
 	// A rejection that a test has forced stands for one after calls were made.
 	if !w.Call.Program && !w.Call.Bare && !w.Plan.Target.ReadBelow.Known() && w.Plan.Rule.Forced == nil {
-		return call, fmt.Errorf("no call has been sent yet, so code below Spillway may read a user from its context; "+
+		return call, fmt.Errorf("no call has got through yet, so code below Spillway may read a user from its context; "+
 			"if none does, list `%s` under the queue's drop", dropContext)
 	}
 	recorder.Start()
