@@ -161,8 +161,11 @@ func (g *Group) offer(t *Ticket, need need, avoid []*replica, at time.Time) bool
 
 func (g *Group) admits(need need, first bool, now time.Duration) bool {
 	p := &g.place
-	if need != wellPlace {
-		return need >= anyPlace || !p.out
+	switch {
+	case need >= anyPlace:
+		return true
+	case need == anyShare:
+		return !p.out
 	}
 	p.turns++
 	if !p.out {
