@@ -54,7 +54,8 @@ func TestEveryQueryReturnsDataFromTheRunningShop(t *testing.T) {
 	shop.EditStorefront(
 		"rate: 500/s", "rate: 25/s",
 		"switch: reviews\n", "switch: reviews\n      mode: shadow\n      limits: [{rate: 1/s}]\n",
-		"grpc: shop.Catalog/*\n", "grpc: shop.Catalog/*\n      hedge: {after: 5ms}\n      bulkhead: {max: 40}\n",
+		// Hedges would otherwise spend the budget, and leave the outage no retries.
+		"grpc: shop.Catalog/*\n", "grpc: shop.Catalog/*\n      hedge: {after: 5ms}\n      retry: {budget: off}\n      bulkhead: {max: 40}\n",
 		"inbound:\n", "overrides: [{name: sale, until: 2100-01-01T00:00:00Z, scale_limits: 100%}]\ninbound:\n")
 	server := startPrometheus(t, shop.StatusAddr)
 	ctx, stop := context.WithTimeout(t.Context(), 90*time.Second)
