@@ -40,7 +40,8 @@ type Route struct {
 	tied bool
 	// priority is that of its last call to take the lock.
 	priority int
-	// calm is set once it has had calls, no longer new, with no gate holding any back.
+	// born is when its first call came. calm is set by a call that comes newFor or
+	// more after that, while no gate holds any back.
 	born time.Duration
 	calm bool
 }
